@@ -1,0 +1,6 @@
+CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
+
+.PHONY: generate
+
+generate:
+	$(CONTROLLER_GEN) object crd paths=./config/... output:crd:dir=deploy/chart/crds
