@@ -1,0 +1,153 @@
+// Package programs installs the lab's pinned programs from conda-forge into a cache.
+package programs
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// An environment is a set of conda-forge packages that are installed together.
+type environment struct {
+	name string
+	pins []string
+}
+
+type program struct {
+	environment
+	binary string
+}
+
+var cluster = environment{"cluster", []string{
+	"etcd=3.4.16",
+	"kubernetes-client=1.34.3",
+	"kubernetes-helm=4.2.0",
+	"kubernetes-server=1.34.3",
+	"prometheus=2.34.0",
+	"traefik=3.7.1",
+}}
+
+var catalogue = map[string]program{
+	"etcd":                    {cluster, "etcd"},
+	"helm":                    {cluster, "helm"},
+	"kube-apiserver":          {cluster, "kube-apiserver"},
+	"kube-controller-manager": {cluster, "kube-controller-manager"},
+	"kubectl":                 {cluster, "kubectl"},
+	"prometheus":              {cluster, "prometheus"},
+	"traefik":                 {cluster, "traefik"},
+	"helm3":                   {environment{"helm3", []string{"kubernetes-helm=3.15.1"}}, "helm"},
+	"golangci-lint":           {environment{"lint", []string{"golangci-lint=2.12.2"}}, "golangci-lint"},
+}
+
+var errNoInstaller = errors.New("the lab gets its programs from conda-forge: install micromamba, mamba or conda and put it on PATH")
+
+// Path returns the absolute path of the named program, and installs it first if the cache lacks it.
+func Path(ctx context.Context, name string) (string, error) {
+	p, ok := catalogue[name]
+	if !ok {
+		return "", fmt.Errorf("the lab has no program %q: choose one of %s", name, strings.Join(slices.Sorted(maps.Keys(catalogue)), ", "))
+	}
+	cache, err := cacheDir()
+	if err != nil {
+		return "", fmt.Errorf("no cache directory for the lab: set PERCH_LAB_CACHE: %w", err)
+	}
+	prefix := filepath.Join(cache, p.key())
+	if err := p.ensure(ctx, prefix); err != nil {
+		return "", err
+	}
+	return filepath.Join(prefix, "bin", p.binary), nil
+}
+
+func cacheDir() (string, error) {
+	if dir := os.Getenv("PERCH_LAB_CACHE"); dir != "" {
+		return filepath.Abs(dir)
+	}
+	dir, err := os.UserCacheDir()
+	return filepath.Join(dir, "perch", "lab"), err
+}
+
+// key changes with the pins, so that a new pin never reuses an old install.
+func (e environment) key() string {
+	sum := sha256.Sum256(fmt.Append(nil, runtime.GOOS, runtime.GOARCH, e.pins))
+	return fmt.Sprintf("%s-%x", e.name, sum[:6])
+}
+
+// ensure installs in place, because conda writes the prefix into the files. A marker, written last, tells a whole
+// install from an interrupted one.
+func (e environment) ensure(ctx context.Context, prefix string) error {
+	marker := filepath.Join(prefix, ".complete")
+	if exists(marker) {
+		return nil
+	}
+	installer, err := findInstaller()
+	if err != nil {
+		return err
+	}
+	held, err := lock(ctx, filepath.Join(filepath.Dir(prefix), "install.lock"))
+	if err != nil {
+		return fmt.Errorf("lock the lab's cache: %w", err)
+	}
+	defer held.Close()
+	if exists(marker) {
+		return nil
+	}
+	if err := os.RemoveAll(prefix); err != nil {
+		return err
+	}
+
+	fmt.Fprintf(os.Stderr, "Installing %s from conda-forge into %s\n", strings.Join(e.pins, " "), prefix)
+	args := append([]string{"create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"}, e.pins...)
+	cmd := exec.CommandContext(ctx, installer, args...)
+	cmd.ExtraFiles = []*os.File{held} // An installer that outlives us keeps the lock.
+	cmd.WaitDelay = time.Second
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s could not install %s: %w\n%s", filepath.Base(installer), strings.Join(e.pins, " "), err, out)
+	}
+	return os.WriteFile(marker, nil, 0o644)
+}
+
+func findInstaller() (string, error) {
+	for _, name := range []string{"micromamba", "mamba", "conda"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+	}
+	return "", errNoInstaller
+}
+
+// lock takes an exclusive lock that lasts until the file is closed.
+func lock(ctx context.Context, path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o644)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return f, nil
+		}
+		if !errors.Is(err, syscall.EWOULDBLOCK) || ctx.Err() != nil {
+			f.Close()
+			return nil, errors.Join(ctx.Err(), err)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

@@ -1,0 +1,14 @@
+package lab
+
+import (
+	"context"
+
+	"github.com/perch-delivery/perch/e2e/lab/internal/programs"
+)
+
+// Program returns the path of a pinned program: etcd, kube-apiserver, kube-controller-manager, kubectl, traefik,
+// prometheus, helm, helm3 or golangci-lint. The first call installs it from conda-forge into the user's cache
+// directory, or into PERCH_LAB_CACHE. Several processes may call it at once.
+func Program(ctx context.Context, name string) (string, error) {
+	return programs.Path(ctx, name)
+}
