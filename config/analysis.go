@@ -1,0 +1,180 @@
+package config
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Analysis says how a release is judged. Left empty, the candidate is compared with stable on errors,
+// availability and latency, from the MetricSource named "default".
+type Analysis struct {
+	// Source is the name of the MetricSource to read.
+	// +kubebuilder:default=default
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	Source string `json:"source,omitempty"`
+
+	// MinRequests is how many requests the candidate must serve in a step before the step may pass.
+	// A bad candidate is rolled back without waiting for them.
+	// +kubebuilder:default=100
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	MinRequests *int32 `json:"minRequests,omitempty"`
+
+	// NoData says what to do when a step cannot be judged: too few requests, a query without a result,
+	// or Prometheus out of reach.
+	// +kubebuilder:default={}
+	// +optional
+	NoData NoData `json:"noData,omitzero"`
+
+	// Compare tunes the statistical comparison of the candidate with stable.
+	// +kubebuilder:default={}
+	// +optional
+	Compare Compare `json:"compare,omitzero"`
+
+	// Queries are PromQL queries by name. Each must give one number, which criteria read as
+	// candidate.queries.NAME and stable.queries.NAME. They may use $namespace, $workload, $service,
+	// $port, $pods, $hash and $window.
+	// +kubebuilder:validation:MaxProperties=16
+	// +optional
+	Queries map[string]string `json:"queries,omitempty"`
+
+	// Criteria are conditions that must stay true in every step.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Criteria []Criterion `json:"criteria,omitempty"`
+}
+
+// NoDataAction is what happens to a run that cannot be judged.
+// +kubebuilder:validation:Enum=Hold;Rollback;Promote
+type NoDataAction string
+
+const (
+	// NoDataHold keeps the run at its step and raises an alert.
+	NoDataHold NoDataAction = "Hold"
+	// NoDataRollback rolls the run back.
+	NoDataRollback NoDataAction = "Rollback"
+	// NoDataPromote lets the run go on unjudged.
+	NoDataPromote NoDataAction = "Promote"
+)
+
+// NoData says what to do when a step cannot be judged.
+type NoData struct {
+	// After is how long to wait for data.
+	// +kubebuilder:default="10m"
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]{1,9})?(ms|s|m|h)){1,4}$')",message="must be a duration such as 30s, 10m or 1h30m"
+	// +optional
+	After *metav1.Duration `json:"after,omitempty"`
+
+	// Then is what happens after that: Hold stays at the step and raises an alert, Rollback gives up,
+	// and Promote goes on without evidence.
+	// +kubebuilder:default=Hold
+	// +optional
+	Then NoDataAction `json:"then,omitempty"`
+}
+
+// Compare tunes the statistical comparison of the candidate with stable.
+type Compare struct {
+	// Disabled turns the whole comparison off, which leaves the criteria.
+	// +optional
+	Disabled bool `json:"disabled,omitempty"`
+
+	// FalseRollbackRate is the share of healthy releases that the comparison may roll back,
+	// over a whole run and all its checks. A lower rate needs more evidence.
+	// +kubebuilder:default=0.01
+	// +kubebuilder:validation:Minimum=0.000001
+	// +kubebuilder:validation:Maximum=0.2
+	// +optional
+	FalseRollbackRate float64 `json:"falseRollbackRate,omitempty"`
+
+	// Errors tunes the comparison of failed and of unanswered requests.
+	// +kubebuilder:default={}
+	// +optional
+	Errors CompareErrors `json:"errors,omitzero"`
+
+	// Latency tunes the comparison of median and tail latency.
+	// +kubebuilder:default={}
+	// +optional
+	Latency CompareLatency `json:"latency,omitzero"`
+}
+
+// CompareErrors tunes the comparison of failed and of unanswered requests.
+type CompareErrors struct {
+	// Disabled turns this part of the comparison off.
+	// +optional
+	Disabled bool `json:"disabled,omitempty"`
+
+	// Tolerance is how many times as often as stable the candidate may fail and still count as healthy.
+	// +kubebuilder:default=1.5
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	Tolerance float64 `json:"tolerance,omitempty"`
+}
+
+// CompareLatency tunes the comparison of median and tail latency.
+type CompareLatency struct {
+	// Disabled turns this part of the comparison off.
+	// +optional
+	Disabled bool `json:"disabled,omitempty"`
+
+	// Tolerance is how many times as long as stable the candidate may take and still count as healthy.
+	// +kubebuilder:default=1.2
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	Tolerance float64 `json:"tolerance,omitempty"`
+
+	// Warmup is how long after its first request the candidate's latency is not held against it.
+	// +kubebuilder:default="30s"
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]{1,9})?(ms|s|m|h)){1,4}$')",message="must be a duration such as 30s, 10m or 1h30m"
+	// +optional
+	Warmup *metav1.Duration `json:"warmup,omitempty"`
+}
+
+// Criterion is a condition that must stay true.
+type Criterion struct {
+	// Name identifies the criterion in status, events and alerts.
+	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9][A-Za-z0-9_-]*$`
+	// +kubebuilder:validation:MaxLength=63
+	Name string `json:"name"`
+
+	// Expr is an expr-lang expression, such as "candidate.p99 < 0.5". Both candidate and stable offer
+	// requests, rps, errorRate, availability, p50, p90, p95 and p99 (in seconds) over the step so far,
+	// and ready (the share of pods), restarts and queries.NAME as they are now.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	Expr string `json:"expr"`
+
+	// ObserveOnly reports the criterion's state and never lets it hold or roll back a release.
+	// +optional
+	ObserveOnly bool `json:"observeOnly,omitempty"`
+}
+
+// WithDefaults returns a copy in which every unset field has the value that the API server would give it.
+func (a Analysis) WithDefaults() Analysis {
+	a = *a.DeepCopy()
+	setDefault(&a.Source, "default")
+	setDefault(&a.MinRequests, new(int32(100)))
+	setDefault(&a.NoData.After, &metav1.Duration{Duration: 10 * time.Minute})
+	setDefault(&a.NoData.Then, NoDataHold)
+	setDefault(&a.Compare.FalseRollbackRate, 0.01)
+	setDefault(&a.Compare.Errors.Tolerance, 1.5)
+	setDefault(&a.Compare.Latency.Tolerance, 1.2)
+	setDefault(&a.Compare.Latency.Warmup, &metav1.Duration{Duration: 30 * time.Second})
+	return a
+}
+
+func setDefault[T comparable](field *T, value T) {
+	var unset T
+	if *field == unset {
+		*field = value
+	}
+}

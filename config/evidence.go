@@ -1,0 +1,108 @@
+package config
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Evidence is a checkpoint of a run's analysis, from which a restarted controller resumes.
+// Its size does not depend on the length of the run.
+type Evidence struct {
+	// Cursor is the time of the last sample counted.
+	Cursor metav1.MicroTime `json:"cursor"`
+
+	// State is the encoded state of the tests. Its format is private to the controller.
+	State []byte `json:"state"`
+}
+
+// Measurements is what the analysis has seen in a step. Fractional numbers are strings,
+// and a value that is not known is left out.
+type Measurements struct {
+	// Candidate is what the new version did in this step.
+	// +optional
+	Candidate VersionMeasurements `json:"candidate,omitzero"`
+
+	// Stable is what the running version did in this step.
+	// +optional
+	Stable VersionMeasurements `json:"stable,omitzero"`
+
+	// StableFromPast is true when stable has too little traffic in this step, so that its recent past stands in.
+	// +optional
+	StableFromPast bool `json:"stableFromPast,omitempty"`
+
+	// EvidencePercent is how near the comparison is to a rollback: 0 is nothing against the candidate, 100 rolls it back.
+	// +optional
+	EvidencePercent int32 `json:"evidencePercent"`
+
+	// Checks holds the state of each comparison and criterion.
+	// +listType=atomic
+	// +optional
+	Checks []CheckStatus `json:"checks,omitempty"`
+}
+
+// VersionMeasurements is what one version did.
+type VersionMeasurements struct {
+	// Requests is the number of requests.
+	// +optional
+	Requests int64 `json:"requests"`
+
+	// Errors is the number of requests that failed.
+	// +optional
+	Errors int64 `json:"errors"`
+
+	// ErrorRate is the share of requests that failed, from 0 to 1.
+	// +optional
+	ErrorRate string `json:"errorRate,omitempty"`
+
+	// Availability is the share of requests that a backend answered, from 0 to 1.
+	// +optional
+	Availability string `json:"availability,omitempty"`
+
+	// P50 is the median latency in seconds. ">5" means beyond the histogram's last bound, here 5.
+	// +optional
+	P50 string `json:"p50,omitempty"`
+
+	// P90 is the 90th percentile of latency in seconds.
+	// +optional
+	P90 string `json:"p90,omitempty"`
+
+	// P95 is the 95th percentile of latency in seconds.
+	// +optional
+	P95 string `json:"p95,omitempty"`
+
+	// P99 is the 99th percentile of latency in seconds.
+	// +optional
+	P99 string `json:"p99,omitempty"`
+
+	// Queries holds the latest result of each of the policy's queries.
+	// +optional
+	Queries map[string]string `json:"queries,omitempty"`
+}
+
+// CheckState is how one check stands.
+type CheckState string
+
+const (
+	// CheckPassing means that nothing speaks against the candidate.
+	CheckPassing CheckState = "Passing"
+	// CheckMounting means that evidence against the candidate is building.
+	CheckMounting CheckState = "Mounting"
+	// CheckFailing means that the candidate has failed the check.
+	CheckFailing CheckState = "Failing"
+	// CheckNoData means that the check lacks a value that it needs.
+	CheckNoData CheckState = "NoData"
+)
+
+// CheckStatus is the state of one comparison or criterion.
+type CheckStatus struct {
+	// Name is a criterion's name, or compare.errors, compare.availability or compare.latency.
+	Name string `json:"name"`
+
+	// State is Passing, Mounting, Failing or NoData.
+	State CheckState `json:"state"`
+
+	// Message gives the values behind the state.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// ObserveOnly is true when the check cannot affect the release.
+	// +optional
+	ObserveOnly bool `json:"observeOnly,omitempty"`
+}

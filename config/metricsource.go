@@ -1,0 +1,218 @@
+package config
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+func init() { kinds = append(kinds, &MetricSource{}, &MetricSourceList{}) }
+
+// MetricSource is a Prometheus, and the way to find request metrics in it.
+// Policies use the one named "default" unless they name another.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=perch
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Address",type=string,JSONPath=`.spec.address`
+// +kubebuilder:printcolumn:name="Preset",type=string,JSONPath=`.spec.preset`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type MetricSource struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec MetricSourceSpec `json:"spec"`
+
+	// +kubebuilder:default={"observedGeneration":-1}
+	// +optional
+	Status MetricSourceStatus `json:"status,omitzero"`
+}
+
+// MetricSourceList is a list of MetricSources.
+//
+// +kubebuilder:object:root=true
+type MetricSourceList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []MetricSource `json:"items"`
+}
+
+// MetricSourceSpec says where a Prometheus is and what to read from it.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.preset) != has(self.selectors)",message="set either preset or selectors"
+type MetricSourceSpec struct {
+	// Address is the base URL of Prometheus, or of anything that serves its query API.
+	// +kubebuilder:validation:MaxLength=2048
+	Address string `json:"address"`
+
+	// Preset names the built-in selectors for a gateway, a mesh or an instrumentation library.
+	// +kubebuilder:validation:Enum=traefik;istio;linkerd;envoy-gateway;opentelemetry;client-golang
+	// +optional
+	Preset string `json:"preset,omitempty"`
+
+	// Selectors describe request metrics that no preset covers. What they find is added up.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=atomic
+	// +optional
+	Selectors []MetricSelector `json:"selectors,omitempty"`
+
+	// ScrapeInterval is how often Prometheus scrapes these metrics. If unset, it is found from the samples.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]{1,9})?(ms|s|m|h)){1,4}$')",message="must be a duration such as 30s, 10m or 1h30m"
+	// +optional
+	ScrapeInterval *metav1.Duration `json:"scrapeInterval,omitempty"`
+
+	// ReplicaLabels are the labels that tell the members of a Prometheus pair apart. Series that differ
+	// only in these are counted once. The default is prometheus_replica, replica and __replica__.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=atomic
+	// +optional
+	ReplicaLabels []string `json:"replicaLabels,omitempty"`
+
+	// Auth says how to authenticate. Its Secrets are in the controller's namespace.
+	// +optional
+	Auth MetricSourceAuth `json:"auth,omitzero"`
+}
+
+// LabelPatterns maps label names to regular expressions. A series matches when each matches the whole of its label's value.
+type LabelPatterns map[string]string
+
+// MetricSelector describes one family of request metrics.
+type MetricSelector struct {
+	// Requests is the name of the counter of requests. If unset, the latency histogram's count is used.
+	// +optional
+	Requests string `json:"requests,omitempty"`
+
+	// Latency is the name of the classic or native histogram of request durations, without _bucket.
+	// +optional
+	Latency string `json:"latency,omitempty"`
+
+	// LatencyUnit is the histogram's unit. The default is Seconds.
+	// +kubebuilder:validation:Enum=Seconds;Milliseconds
+	// +optional
+	LatencyUnit string `json:"latencyUnit,omitempty"`
+
+	// Labels picks the series of one version. It must use $service, $pods or $hash,
+	// and may use $namespace, $workload and $port.
+	Labels LabelPatterns `json:"labels"`
+
+	// Errors says which series count failed requests: those that match any entry.
+	// +kubebuilder:validation:MinItems=1
+	// +listType=atomic
+	Errors []LabelPatterns `json:"errors"`
+
+	// Unavailable says which series count requests that no backend answered. They are errors too.
+	// +listType=atomic
+	// +optional
+	Unavailable []LabelPatterns `json:"unavailable,omitempty"`
+}
+
+// MetricSourceAuth says how to authenticate to Prometheus. Use at most one of bearerToken, basic and oauth2.
+type MetricSourceAuth struct {
+	// BearerToken is sent in the Authorization header.
+	// +optional
+	BearerToken *MetricSourceSecret `json:"bearerToken,omitempty"`
+
+	// Basic is HTTP basic authentication.
+	// +optional
+	Basic *MetricSourceBasicAuth `json:"basic,omitempty"`
+
+	// OAuth2 gets tokens with the client credentials grant.
+	// +optional
+	OAuth2 *MetricSourceOAuth2 `json:"oauth2,omitempty"`
+
+	// TLS sets the authority to trust and the client certificate.
+	// +optional
+	TLS *MetricSourceTLS `json:"tls,omitempty"`
+
+	// Headers are added to every request, such as X-Scope-OrgID for Mimir.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Headers []MetricSourceHeader `json:"headers,omitempty"`
+}
+
+// MetricSourceSecret is one key of a Secret in the controller's namespace.
+type MetricSourceSecret struct {
+	// Name is the Secret's name.
+	// +kubebuilder:validation:MinLength=1
+	Name string `json:"name"`
+
+	// Key is the key within the Secret.
+	// +kubebuilder:validation:MinLength=1
+	Key string `json:"key"`
+}
+
+// MetricSourceBasicAuth is HTTP basic authentication.
+type MetricSourceBasicAuth struct {
+	// Username is the user's name.
+	Username string `json:"username"`
+
+	// Password holds the password.
+	Password MetricSourceSecret `json:"password"`
+}
+
+// MetricSourceOAuth2 is the OAuth2 client credentials grant.
+type MetricSourceOAuth2 struct {
+	// TokenURL is the token endpoint.
+	TokenURL string `json:"tokenURL"`
+
+	// ClientID is the client's identifier.
+	ClientID string `json:"clientID"`
+
+	// ClientSecret holds the client's secret.
+	ClientSecret MetricSourceSecret `json:"clientSecret"`
+
+	// Scopes are the scopes to ask for.
+	// +listType=atomic
+	// +optional
+	Scopes []string `json:"scopes,omitempty"`
+}
+
+// MetricSourceTLS configures TLS. Certificates and keys are in PEM.
+type MetricSourceTLS struct {
+	// CA holds the authorities to trust in place of the system's.
+	// +optional
+	CA *MetricSourceSecret `json:"ca,omitempty"`
+
+	// Cert holds the client certificate.
+	// +optional
+	Cert *MetricSourceSecret `json:"cert,omitempty"`
+
+	// Key holds the client certificate's private key.
+	// +optional
+	Key *MetricSourceSecret `json:"key,omitempty"`
+
+	// ServerName is the name to expect in the server's certificate, if not the address's host.
+	// +optional
+	ServerName string `json:"serverName,omitempty"`
+}
+
+// MetricSourceHeader is one HTTP header, with either a value or a Secret that holds it.
+type MetricSourceHeader struct {
+	// Name is the header's name.
+	Name string `json:"name"`
+
+	// Value is the header's value.
+	// +optional
+	Value string `json:"value,omitempty"`
+
+	// ValueFrom holds the header's value.
+	// +optional
+	ValueFrom *MetricSourceSecret `json:"valueFrom,omitempty"`
+}
+
+// MetricSourceStatus says whether the source works.
+type MetricSourceStatus struct {
+	// ObservedGeneration is the generation that the conditions describe.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Conditions holds Ready, which is true when Prometheus answers and has series that the selectors match.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}

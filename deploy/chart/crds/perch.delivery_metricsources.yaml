@@ -1,0 +1,411 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: metricsources.perch.delivery
+spec:
+  group: perch.delivery
+  names:
+    categories:
+    - perch
+    kind: MetricSource
+    listKind: MetricSourceList
+    plural: metricsources
+    singular: metricsource
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.address
+      name: Address
+      type: string
+    - jsonPath: .spec.preset
+      name: Preset
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          MetricSource is a Prometheus, and the way to find request metrics in it.
+          Policies use the one named "default" unless they name another.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: MetricSourceSpec says where a Prometheus is and what to read
+              from it.
+            properties:
+              address:
+                description: Address is the base URL of Prometheus, or of anything
+                  that serves its query API.
+                maxLength: 2048
+                type: string
+              auth:
+                description: Auth says how to authenticate. Its Secrets are in the
+                  controller's namespace.
+                properties:
+                  basic:
+                    description: Basic is HTTP basic authentication.
+                    properties:
+                      password:
+                        description: Password holds the password.
+                        properties:
+                          key:
+                            description: Key is the key within the Secret.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: Name is the Secret's name.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      username:
+                        description: Username is the user's name.
+                        type: string
+                    required:
+                    - password
+                    - username
+                    type: object
+                  bearerToken:
+                    description: BearerToken is sent in the Authorization header.
+                    properties:
+                      key:
+                        description: Key is the key within the Secret.
+                        minLength: 1
+                        type: string
+                      name:
+                        description: Name is the Secret's name.
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  headers:
+                    description: Headers are added to every request, such as X-Scope-OrgID
+                      for Mimir.
+                    items:
+                      description: MetricSourceHeader is one HTTP header, with either
+                        a value or a Secret that holds it.
+                      properties:
+                        name:
+                          description: Name is the header's name.
+                          type: string
+                        value:
+                          description: Value is the header's value.
+                          type: string
+                        valueFrom:
+                          description: ValueFrom holds the header's value.
+                          properties:
+                            key:
+                              description: Key is the key within the Secret.
+                              minLength: 1
+                              type: string
+                            name:
+                              description: Name is the Secret's name.
+                              minLength: 1
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  oauth2:
+                    description: OAuth2 gets tokens with the client credentials grant.
+                    properties:
+                      clientID:
+                        description: ClientID is the client's identifier.
+                        type: string
+                      clientSecret:
+                        description: ClientSecret holds the client's secret.
+                        properties:
+                          key:
+                            description: Key is the key within the Secret.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: Name is the Secret's name.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      scopes:
+                        description: Scopes are the scopes to ask for.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      tokenURL:
+                        description: TokenURL is the token endpoint.
+                        type: string
+                    required:
+                    - clientID
+                    - clientSecret
+                    - tokenURL
+                    type: object
+                  tls:
+                    description: TLS sets the authority to trust and the client certificate.
+                    properties:
+                      ca:
+                        description: CA holds the authorities to trust in place of
+                          the system's.
+                        properties:
+                          key:
+                            description: Key is the key within the Secret.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: Name is the Secret's name.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      cert:
+                        description: Cert holds the client certificate.
+                        properties:
+                          key:
+                            description: Key is the key within the Secret.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: Name is the Secret's name.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      key:
+                        description: Key holds the client certificate's private key.
+                        properties:
+                          key:
+                            description: Key is the key within the Secret.
+                            minLength: 1
+                            type: string
+                          name:
+                            description: Name is the Secret's name.
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      serverName:
+                        description: ServerName is the name to expect in the server's
+                          certificate, if not the address's host.
+                        type: string
+                    type: object
+                type: object
+              preset:
+                description: Preset names the built-in selectors for a gateway, a
+                  mesh or an instrumentation library.
+                enum:
+                - traefik
+                - istio
+                - linkerd
+                - envoy-gateway
+                - opentelemetry
+                - client-golang
+                type: string
+              replicaLabels:
+                description: |-
+                  ReplicaLabels are the labels that tell the members of a Prometheus pair apart. Series that differ
+                  only in these are counted once. The default is prometheus_replica, replica and __replica__.
+                items:
+                  type: string
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
+              scrapeInterval:
+                description: ScrapeInterval is how often Prometheus scrapes these
+                  metrics. If unset, it is found from the samples.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 30s, 10m or 1h30m
+                  rule: self.matches('^([0-9]{1,5}([.][0-9]{1,9})?(ms|s|m|h)){1,4}$')
+              selectors:
+                description: Selectors describe request metrics that no preset covers.
+                  What they find is added up.
+                items:
+                  description: MetricSelector describes one family of request metrics.
+                  properties:
+                    errors:
+                      description: 'Errors says which series count failed requests:
+                        those that match any entry.'
+                      items:
+                        additionalProperties:
+                          type: string
+                        description: LabelPatterns maps label names to regular expressions.
+                          A series matches when each matches the whole of its label's
+                          value.
+                        type: object
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        Labels picks the series of one version. It must use $service, $pods or $hash,
+                        and may use $namespace, $workload and $port.
+                      type: object
+                    latency:
+                      description: Latency is the name of the classic or native histogram
+                        of request durations, without _bucket.
+                      type: string
+                    latencyUnit:
+                      description: LatencyUnit is the histogram's unit. The default
+                        is Seconds.
+                      enum:
+                      - Seconds
+                      - Milliseconds
+                      type: string
+                    requests:
+                      description: Requests is the name of the counter of requests.
+                        If unset, the latency histogram's count is used.
+                      type: string
+                    unavailable:
+                      description: Unavailable says which series count requests that
+                        no backend answered. They are errors too.
+                      items:
+                        additionalProperties:
+                          type: string
+                        description: LabelPatterns maps label names to regular expressions.
+                          A series matches when each matches the whole of its label's
+                          value.
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - errors
+                  - labels
+                  type: object
+                maxItems: 8
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - address
+            type: object
+            x-kubernetes-validations:
+            - message: set either preset or selectors
+              rule: has(self.preset) != has(self.selectors)
+          status:
+            default:
+              observedGeneration: -1
+            description: MetricSourceStatus says whether the source works.
+            properties:
+              conditions:
+                description: Conditions holds Ready, which is true when Prometheus
+                  answers and has series that the selectors match.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: ObservedGeneration is the generation that the conditions
+                  describe.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,73 @@
+// Package judge turns a run's metrics into verdicts. It is all that the rollout controller knows of analysis.
+package judge
+
+import (
+	"time"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+// Service is a Service that leads to one version.
+type Service struct {
+	Name  string
+	Ports []int32
+}
+
+// Version says how to find one version's metrics, and how its pods stand.
+type Version struct {
+	Services []Service
+	// PodPrefix is the name of the version's ReplicaSet.
+	PodPrefix string
+	// Hash is the version's pod-template-hash.
+	Hash           string
+	Desired, Ready int32
+	// Restarts counts container restarts since the run began.
+	Restarts int32
+}
+
+// Request describes a run's current step.
+type Request struct {
+	Analysis            config.Analysis
+	Namespace, Workload string
+	Stable, Candidate   Version
+	// Baseline are the Services that led to stable before RunStart. If empty, Stable.Services are taken.
+	Baseline []Service
+	RunStart time.Time
+	Step     int32
+	// Since is when this step's routes were written. A new Step or Since starts a new step.
+	Since time.Time
+	// Share is the candidate's intended part of the traffic, from 0 to 1. It is 0 where that is not known.
+	Share float64
+	// Checkpoint is used only when the pool knows nothing of the run.
+	Checkpoint *config.Evidence
+}
+
+// Verdict is how a step stands.
+type Verdict string
+
+const (
+	// Pending means that there has been no look at this step yet.
+	Pending Verdict = "Pending"
+	// Pass means that the step has had enough requests, and nothing speaks against the candidate.
+	Pass Verdict = "Pass"
+	// Mounting means that evidence against the candidate is building. It ends in Pass or Fail within a bounded time.
+	Mounting Verdict = "Mounting"
+	// NoData means too few requests, or a query without a usable result.
+	NoData Verdict = "NoData"
+	// Unavailable means that the metrics could not be read.
+	Unavailable Verdict = "Unavailable"
+	// Fail means that the candidate is bad. It stays for the rest of the run.
+	Fail Verdict = "Fail"
+)
+
+// Result is the outcome of the latest look.
+type Result struct {
+	Verdict         Verdict
+	Reason, Message string
+	// Check names the check behind a Fail, Mounting or NoData.
+	Check        string
+	Step         int32
+	At           time.Time
+	Measurements config.Measurements
+	Checkpoint   *config.Evidence
+}
