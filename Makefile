@@ -3,4 +3,4 @@ CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 .PHONY: generate
 
 generate:
-	$(CONTROLLER_GEN) object crd paths=./config/... output:crd:dir=deploy/chart/crds
+	$(CONTROLLER_GEN) object crd:allowDangerousTypes=true paths=./config/... output:crd:dir=deploy/chart/crds

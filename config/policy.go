@@ -1,0 +1,210 @@
+package config
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func init() { kinds = append(kinds, &RolloutPolicy{}, &RolloutPolicyList{}) }
+
+// RolloutPolicy says how one Service is released. While it exists, each new pod
+// template of the Service's Deployment is held, tried on live traffic, and then
+// promoted or rolled back.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=rp,categories=perch
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="metadata.name is used as a label value: shorten it to 63 characters"
+// +kubebuilder:printcolumn:name="Service",type=string,JSONPath=`.spec.service`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Weight",type=number,JSONPath=`.status.weight`
+// +kubebuilder:printcolumn:name="Run",type=string,JSONPath=`.status.run`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+type RolloutPolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec names the Service and says how it is released.
+	Spec RolloutPolicySpec `json:"spec"`
+
+	// Status says what Perch is doing, and why.
+	// +kubebuilder:default={"observedGeneration":-1}
+	// +optional
+	Status RolloutPolicyStatus `json:"status,omitzero"`
+}
+
+// RolloutPolicyList is a list of policies.
+//
+// +kubebuilder:object:root=true
+type RolloutPolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []RolloutPolicy `json:"items"`
+}
+
+// RolloutPolicySpec says how one Service is released. A run keeps the spec that it started with.
+type RolloutPolicySpec struct {
+	// Service is the name of the Service to guard, in the policy's namespace.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=63
+	Service string `json:"service"`
+
+	// Workload is the Deployment behind the Service. If left out, it is found from the Service's selector.
+	// +optional
+	Workload *Workload `json:"workload,omitempty"`
+
+	// Canary moves traffic to the new version in steps. It is the default, with
+	// steps of 5, 25 and 50 percent, a minute each.
+	// +optional
+	Canary *Canary `json:"canary,omitempty"`
+
+	// BlueGreen starts the new version at full size and switches all traffic at once. It needs no route.
+	// +optional
+	BlueGreen *BlueGreen `json:"blueGreen,omitempty"`
+
+	// Analysis says how the new version is judged.
+	// +optional
+	Analysis Analysis `json:"analysis,omitzero"`
+
+	// Hooks are HTTP calls and Jobs that a run makes, and must pass, along the way.
+	// Those with the same `when` run one after the other, in this order.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Hooks []Hook `json:"hooks,omitempty"`
+
+	// Windows are the times at which a run may start, take its next step or be promoted.
+	// With none, any time will do. A rollback never waits for a window.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=atomic
+	// +optional
+	Windows []Window `json:"windows,omitempty"`
+
+	// TrackConfig makes a change to a ConfigMap or Secret that the pods use start a run.
+	// Stable pods keep the old contents until it is promoted.
+	// +optional
+	TrackConfig bool `json:"trackConfig,omitempty"`
+
+	// Timing says how long Perch allows the gateway to follow a change.
+	// +optional
+	Timing Timing `json:"timing,omitzero"`
+
+	// HistoryLimit is how many finished runs are kept. The default is 10.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	HistoryLimit int32 `json:"historyLimit,omitempty"`
+}
+
+// Workload names the owner of the Service's pods.
+type Workload struct {
+	// Kind is Deployment.
+	// +kubebuilder:validation:Enum=Deployment
+	// +kubebuilder:default=Deployment
+	// +optional
+	Kind string `json:"kind,omitempty"`
+
+	// Name is the workload's name, in the policy's namespace.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Name string `json:"name"`
+}
+
+// Timing holds the waits that keep requests from failing while traffic moves.
+type Timing struct {
+	// Settle is how long the gateway may take to act on a change that the API
+	// server already shows. The default is 5s.
+	// +optional
+	Settle *Duration `json:"settle,omitempty"`
+
+	// Drain is how much longer pods are kept once traffic has left them, for
+	// requests in flight. The default is 5s.
+	// +optional
+	Drain *Duration `json:"drain,omitempty"`
+}
+
+// The conditions of a policy, as kstatus reads them. Reconciling and Stalled are present only while true.
+const (
+	// ConditionReady is true while the Deployment is guarded and no release is under way or rejected.
+	ConditionReady = "Ready"
+	// ConditionReconciling is true while Perch is attaching or a release is under way.
+	ConditionReconciling = "Reconciling"
+	// ConditionStalled is true after a rollback, and while something needs a person's fix.
+	ConditionStalled = "Stalled"
+)
+
+// RolloutPolicyStatus is the state of one guarded Service.
+type RolloutPolicyStatus struct {
+	// ObservedGeneration is the generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Conditions are Ready, Reconciling and Stalled.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Workload is the Deployment that the policy guards.
+	// +optional
+	Workload *Workload `json:"workload,omitempty"`
+
+	// Accepted is the stable version: the only one that may run outside a release.
+	// +optional
+	Accepted *Revision `json:"accepted,omitempty"`
+
+	// Rejected is the Deployment's current template, if that was rolled back.
+	// +optional
+	Rejected *Rejection `json:"rejected,omitempty"`
+
+	// Run is the name of the latest RolloutRun.
+	// +optional
+	Run string `json:"run,omitempty"`
+
+	// Runs is how many runs the policy has started.
+	// +optional
+	Runs int64 `json:"runs,omitempty"`
+
+	// Weight is the percentage of traffic that the candidate has now.
+	// +optional
+	Weight float64 `json:"weight"`
+
+	// Incoming is a change of template that was admitted and is not yet stored.
+	// +optional
+	Incoming *Incoming `json:"incoming,omitempty"`
+
+	// Marks are the times from which the waits outside a run count.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Marks []Mark `json:"marks,omitempty"`
+}
+
+// Rejection records a rollback, so that the same template is not tried again by itself.
+type Rejection struct {
+	// Revision is the version that was rolled back.
+	Revision Revision `json:"revision"`
+	// Run is the name of the run that rolled it back.
+	Run string `json:"run"`
+	// Message says why.
+	Message string `json:"message"`
+}
+
+// Incoming keeps a policy Reconciling from the moment a new template is admitted,
+// so that a tool that waits for it never reads the verdict on the release before.
+type Incoming struct {
+	// Generation is the one that the Deployment will have once the change is stored.
+	Generation int64 `json:"generation"`
+	// Expires is when Perch stops expecting it.
+	Expires metav1.Time `json:"expires"`
+}
+
+// Mark is the time at which something that Perch waits on was first seen.
+type Mark struct {
+	// Name says what was seen.
+	Name string `json:"name"`
+	// At is when.
+	At metav1.MicroTime `json:"at"`
+}

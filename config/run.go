@@ -1,0 +1,128 @@
+package config
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func init() { kinds = append(kinds, &RolloutRun{}, &RolloutRunList{}) }
+
+// RolloutRun is one release: the policy as it stood, both versions, the steps taken
+// and the verdict. Perch creates it; people steer it through the commands in its spec.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=rr,categories=perch
+// +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
+// +kubebuilder:printcolumn:name="Step",type=integer,JSONPath=`.status.step`
+// +kubebuilder:printcolumn:name="Weight",type=number,JSONPath=`.status.weight`
+// +kubebuilder:printcolumn:name="Candidate",type=string,JSONPath=`.spec.candidate.images[0]`
+// +kubebuilder:printcolumn:name="Stable",type=string,JSONPath=`.spec.stable.images[0]`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.message`
+type RolloutRun struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec is fixed when the run starts, except for the commands.
+	Spec RolloutRunSpec `json:"spec"`
+
+	// Status is the run's progress and verdict.
+	// +optional
+	Status RolloutRunStatus `json:"status,omitzero"`
+}
+
+// RolloutRunList is a list of runs.
+//
+// +kubebuilder:object:root=true
+type RolloutRunList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []RolloutRun `json:"items"`
+}
+
+// RolloutRunSpec says what is released, and how.
+type RolloutRunSpec struct {
+	// PolicyName is the RolloutPolicy that started the run.
+	PolicyName string `json:"policyName"`
+	// Number counts the policy's runs from 1.
+	Number int64 `json:"number"`
+	// Policy is the policy's spec at the start, with the workload and the defaults filled in.
+	Policy RolloutPolicySpec `json:"policy"`
+	// Stable is the version that was serving.
+	Stable Revision `json:"stable"`
+	// Candidate is the version on trial.
+	Candidate Revision `json:"candidate"`
+
+	Commands `json:",inline"`
+}
+
+// Commands are the fields of a run that people may change. Each needs its own RBAC verb on rolloutruns.
+type Commands struct {
+	// Abort rolls the run back. It needs the verb abort.
+	// +optional
+	Abort bool `json:"abort,omitempty"`
+
+	// Promote skips the remaining steps and gates. It needs the verb promote.
+	// +optional
+	Promote bool `json:"promote,omitempty"`
+
+	// Paused keeps the run at its step. It is still judged, and can still roll back. It needs the verb pause.
+	// +optional
+	Paused bool `json:"paused,omitempty"`
+
+	// Retry starts a new run of a version that was rolled back. It needs the verb retry.
+	// +optional
+	Retry bool `json:"retry,omitempty"`
+
+	// Approvals let the run past the steps that ask for one. Adding one needs the verb approve.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=map
+	// +listMapKey=step
+	// +optional
+	Approvals []Approval `json:"approvals,omitempty"`
+}
+
+// Approval lets a run past one step.
+type Approval struct {
+	// Step is the step's number, from 1. The preview of a blue/green run is step 1.
+	// +kubebuilder:validation:Minimum=1
+	Step int32 `json:"step"`
+	// By is the authenticated user who approved. Perch fills it in.
+	// +optional
+	By string `json:"by,omitempty"`
+	// At is when. Perch fills it in.
+	// +optional
+	At *metav1.Time `json:"at,omitempty"`
+}
+
+// Revision is one version of the workload.
+type Revision struct {
+	// Hash is the pod-template-hash label of its pods.
+	Hash string `json:"hash"`
+	// ReplicaSet is the name of its ReplicaSet.
+	ReplicaSet string `json:"replicaSet"`
+	// Images are its containers' images.
+	// +listType=atomic
+	// +optional
+	Images []string `json:"images,omitempty"`
+	// Template is its pod template.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=object
+	// +kubebuilder:pruning:PreserveUnknownFields
+	Template corev1.PodTemplateSpec `json:"template"`
+	// Config lists the copies of its ConfigMaps and Secrets, if the policy tracks them.
+	// +listType=atomic
+	// +optional
+	Config []ConfigCopy `json:"config,omitempty"`
+}
+
+// ConfigCopy names the immutable copy of a ConfigMap's or Secret's contents.
+type ConfigCopy struct {
+	// Kind is ConfigMap or Secret.
+	Kind string `json:"kind"`
+	// Name is the original's name.
+	Name string `json:"name"`
+	// Copy is the copy's name.
+	Copy string `json:"copy"`
+}

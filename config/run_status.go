@@ -1,0 +1,170 @@
+package config
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Phase is the stage that a run is in.
+type Phase string
+
+// The phases of a run. It ends as Promoted, RolledBack or Superseded.
+const (
+	PhasePreparing   Phase = "Preparing"
+	PhaseProgressing Phase = "Progressing"
+	PhasePromoting   Phase = "Promoting"
+	PhaseRollingBack Phase = "RollingBack"
+	PhaseSuperseding Phase = "Superseding"
+	PhasePromoted    Phase = "Promoted"
+	PhaseRolledBack  Phase = "RolledBack"
+	PhaseSuperseded  Phase = "Superseded"
+)
+
+// Ended reports whether the run is over, with nothing of it left in the cluster but its record.
+func (p Phase) Ended() bool {
+	return p == PhasePromoted || p == PhaseRolledBack || p == PhaseSuperseded
+}
+
+// The values of a run's status.reason at which it needs a person.
+const (
+	// ReasonAwaitingApproval means that the current step has passed and needs `perch approve`.
+	ReasonAwaitingApproval = "AwaitingApproval"
+	// ReasonHeldWithoutData means that the step could not be judged within analysis.noData.after.
+	ReasonHeldWithoutData = "HeldWithoutData"
+	// ReasonStableDown means that the candidate failed, but keeps its traffic because stable has no ready pod.
+	ReasonStableDown = "StableDown"
+)
+
+// RolloutRunStatus is a run's progress and verdict.
+type RolloutRunStatus struct {
+	// Phase is Preparing, Progressing, Promoting, RollingBack or Superseding, and
+	// ends as Promoted, RolledBack or Superseded.
+	// +optional
+	Phase Phase `json:"phase,omitempty"`
+	// Reason is one word for what the run is waiting on, or for why it ended.
+	// +optional
+	Reason string `json:"reason,omitempty"`
+	// Message says the same in a sentence.
+	// +optional
+	Message string `json:"message,omitempty"`
+
+	// Step is the current step's number, from 1.
+	// +optional
+	Step int32 `json:"step,omitempty"`
+	// ServingStep is the step whose traffic is in force, or 0 for none. It trails
+	// step while the candidate grows for the next one.
+	// +optional
+	ServingStep int32 `json:"servingStep,omitempty"`
+	// Weight is the percentage of traffic that the candidate has now.
+	// +optional
+	Weight float64 `json:"weight"`
+	// Steps records each step that has begun.
+	// +listType=atomic
+	// +optional
+	Steps []StepStatus `json:"steps,omitempty"`
+
+	// CandidateService is the Service that leads to the candidate's pods alone.
+	// +optional
+	CandidateService string `json:"candidateService,omitempty"`
+	// Ports are the ports of that Service, and of the policy's.
+	// +listType=atomic
+	// +optional
+	Ports []int32 `json:"ports,omitempty"`
+
+	// Verdict is set once the outcome is decided.
+	// +optional
+	Verdict *Verdict `json:"verdict,omitempty"`
+	// CommittedAt is when a promotion passed the point of no return. From then on it cannot be aborted.
+	// +optional
+	CommittedAt *metav1.MicroTime `json:"committedAt,omitempty"`
+	// TrafficRestoredAt is when the routes and Services led to stable alone again, after a verdict against the candidate.
+	// +optional
+	TrafficRestoredAt *metav1.MicroTime `json:"trafficRestoredAt,omitempty"`
+	// EndedAt is when the run reached its last phase.
+	// +optional
+	EndedAt *metav1.MicroTime `json:"endedAt,omitempty"`
+
+	// Measurements are the latest figures for both versions.
+	// +optional
+	Measurements *Measurements `json:"measurements,omitempty"`
+	// MeasuredAt is when they were taken.
+	// +optional
+	MeasuredAt *metav1.MicroTime `json:"measuredAt,omitempty"`
+	// Evidence lets the analysis go on where it was after a restart.
+	// +optional
+	Evidence *Evidence `json:"evidence,omitempty"`
+
+	// StableRestartsBefore is how often stable's containers had restarted when the run began.
+	// +optional
+	StableRestartsBefore int32 `json:"stableRestartsBefore,omitempty"`
+
+	// Hooks are the hooks that have come due.
+	// +listType=atomic
+	// +optional
+	Hooks []HookStatus `json:"hooks,omitempty"`
+	// Evictions are recent requests to evict the run's pods.
+	// +listType=map
+	// +listMapKey=pod
+	// +optional
+	Evictions []Eviction `json:"evictions,omitempty"`
+	// Marks are the times from which the run's current waits count.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Marks []Mark `json:"marks,omitempty"`
+}
+
+// StepKind says how a step picks the candidate's traffic.
+type StepKind string
+
+// The kinds of step. A blue/green run has a Preview and a Cutover.
+const (
+	StepWeight  StepKind = "Weight"
+	StepMatch   StepKind = "Match"
+	StepMirror  StepKind = "Mirror"
+	StepPreview StepKind = "Preview"
+	StepCutover StepKind = "Cutover"
+)
+
+// StepStatus records one step.
+type StepStatus struct {
+	// Kind is Weight, Match, Mirror, Preview or Cutover.
+	Kind StepKind `json:"kind"`
+	// Weight is the percentage of traffic that the step gives the candidate.
+	// +optional
+	Weight float64 `json:"weight,omitempty"`
+	// StartedAt is when the candidate was given the step's traffic.
+	// +optional
+	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
+	// EndedAt is when the step passed, or the run stopped in it.
+	// +optional
+	EndedAt *metav1.MicroTime `json:"endedAt,omitempty"`
+	// Result is what the analysis said at the end.
+	// +optional
+	Result string `json:"result,omitempty"`
+}
+
+// Verdict is a run's outcome and its cause.
+type Verdict struct {
+	// Outcome is the phase in which the run ends.
+	Outcome Phase `json:"outcome"`
+	// Reason is one word for the cause.
+	Reason string `json:"reason"`
+	// Check names the criterion, comparison or hook that failed.
+	// +optional
+	Check string `json:"check,omitempty"`
+	// Message gives the cause with its figures.
+	Message string `json:"message"`
+	// At is when it was decided.
+	At metav1.MicroTime `json:"at"`
+}
+
+// Eviction is a request to evict one pod of a run.
+type Eviction struct {
+	// Pod is the pod's name.
+	Pod string `json:"pod"`
+	// Allowed is false while the pod's traffic needs it.
+	// +optional
+	Allowed bool `json:"allowed,omitempty"`
+	// At is when it was last asked for.
+	At metav1.Time `json:"at"`
+}

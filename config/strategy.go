@@ -1,0 +1,95 @@
+package config
+
+// Canary moves traffic to the new version in steps.
+type Canary struct {
+	// Steps are taken in order; after the last one the new version is promoted.
+	// The default is 5, 25 and 50 percent, a minute each.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	Steps []Step `json:"steps,omitempty"`
+}
+
+// Step gives the candidate some traffic. It has exactly one of weight, match and mirror.
+type Step struct {
+	// Weight is the percentage of requests that go to the candidate, from 0.01 to 100.
+	// +optional
+	Weight *float64 `json:"weight,omitempty"`
+
+	// Match sends the candidate only the requests that carry all of these.
+	// +optional
+	Match *Match `json:"match,omitempty"`
+
+	// Mirror sends the candidate copies of requests and discards its answers.
+	// The GatewayClass must declare support for it.
+	// +optional
+	Mirror *Mirror `json:"mirror,omitempty"`
+
+	// For is the least time that the step lasts. The default is 1m.
+	// +optional
+	For *Duration `json:"for,omitempty"`
+
+	// Approval makes the run wait at the end of this step for `perch approve`.
+	// +optional
+	Approval bool `json:"approval,omitempty"`
+}
+
+// Match picks requests by what they carry. A request must have every part, with exactly that value.
+type Match struct {
+	// Headers are request headers, or gRPC metadata.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Headers []NameValue `json:"headers,omitempty"`
+
+	// Cookie is one cookie. The gateway must support regular expressions in header matches.
+	// +optional
+	Cookie *NameValue `json:"cookie,omitempty"`
+
+	// QueryParams are parameters in the URL.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	QueryParams []NameValue `json:"queryParams,omitempty"`
+}
+
+// NameValue is a header, cookie or query parameter.
+type NameValue struct {
+	// Name is its name.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	Name string `json:"name"`
+
+	// Value is plain text, not a pattern.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	Value string `json:"value"`
+}
+
+// Mirror copies requests to the candidate.
+type Mirror struct {
+	// Percent is the percentage of requests that are copied. The default is 100.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	Percent int32 `json:"percent,omitempty"`
+}
+
+// BlueGreen releases in two steps: a preview, and the time after the switch.
+type BlueGreen struct {
+	// Preview is the least time that the candidate runs behind the Service
+	// NAME-preview before the switch. The default is 30s.
+	// +optional
+	Preview *Duration `json:"preview,omitempty"`
+
+	// Approval makes the switch wait for `perch approve`.
+	// +optional
+	Approval bool `json:"approval,omitempty"`
+
+	// KeepPrevious is how long the previous pods stay warm after the switch, while the
+	// candidate is judged on all traffic. Going back in that time starts no pod. The default is 2m.
+	// +optional
+	KeepPrevious *Duration `json:"keepPrevious,omitempty"`
+}

@@ -1,0 +1,1053 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: rolloutruns.perch.delivery
+spec:
+  group: perch.delivery
+  names:
+    categories:
+    - perch
+    kind: RolloutRun
+    listKind: RolloutRunList
+    plural: rolloutruns
+    shortNames:
+    - rr
+    singular: rolloutrun
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.step
+      name: Step
+      type: integer
+    - jsonPath: .status.weight
+      name: Weight
+      type: number
+    - jsonPath: .spec.candidate.images[0]
+      name: Candidate
+      type: string
+    - jsonPath: .spec.stable.images[0]
+      name: Stable
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Why
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          RolloutRun is one release: the policy as it stood, both versions, the steps taken
+          and the verdict. Perch creates it; people steer it through the commands in its spec.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec is fixed when the run starts, except for the commands.
+            properties:
+              abort:
+                description: Abort rolls the run back. It needs the verb abort.
+                type: boolean
+              approvals:
+                description: Approvals let the run past the steps that ask for one.
+                  Adding one needs the verb approve.
+                items:
+                  description: Approval lets a run past one step.
+                  properties:
+                    at:
+                      description: At is when. Perch fills it in.
+                      format: date-time
+                      type: string
+                    by:
+                      description: By is the authenticated user who approved. Perch
+                        fills it in.
+                      type: string
+                    step:
+                      description: Step is the step's number, from 1. The preview
+                        of a blue/green run is step 1.
+                      format: int32
+                      minimum: 1
+                      type: integer
+                  required:
+                  - step
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - step
+                x-kubernetes-list-type: map
+              candidate:
+                description: Candidate is the version on trial.
+                properties:
+                  config:
+                    description: Config lists the copies of its ConfigMaps and Secrets,
+                      if the policy tracks them.
+                    items:
+                      description: ConfigCopy names the immutable copy of a ConfigMap's
+                        or Secret's contents.
+                      properties:
+                        copy:
+                          description: Copy is the copy's name.
+                          type: string
+                        kind:
+                          description: Kind is ConfigMap or Secret.
+                          type: string
+                        name:
+                          description: Name is the original's name.
+                          type: string
+                      required:
+                      - copy
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  hash:
+                    description: Hash is the pod-template-hash label of its pods.
+                    type: string
+                  images:
+                    description: Images are its containers' images.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  replicaSet:
+                    description: ReplicaSet is the name of its ReplicaSet.
+                    type: string
+                  template:
+                    description: Template is its pod template.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - hash
+                - replicaSet
+                - template
+                type: object
+              number:
+                description: Number counts the policy's runs from 1.
+                format: int64
+                type: integer
+              paused:
+                description: Paused keeps the run at its step. It is still judged,
+                  and can still roll back. It needs the verb pause.
+                type: boolean
+              policy:
+                description: Policy is the policy's spec at the start, with the workload
+                  and the defaults filled in.
+                properties:
+                  analysis:
+                    description: Analysis says how the new version is judged.
+                    properties:
+                      compare:
+                        default: {}
+                        description: Compare tunes the statistical comparison of the
+                          candidate with stable.
+                        properties:
+                          disabled:
+                            description: Disabled turns the whole comparison off,
+                              which leaves the criteria.
+                            type: boolean
+                          errors:
+                            default: {}
+                            description: Errors tunes the comparison of failed and
+                              of unanswered requests.
+                            properties:
+                              disabled:
+                                description: Disabled turns this part of the comparison
+                                  off.
+                                type: boolean
+                              tolerance:
+                                default: 1.5
+                                description: Tolerance is how many times as often
+                                  as stable the candidate may fail and still count
+                                  as healthy.
+                                maximum: 100
+                                minimum: 1
+                                type: number
+                            type: object
+                          falseRollbackRate:
+                            default: 0.01
+                            description: |-
+                              FalseRollbackRate is the share of healthy releases that the comparison may roll back,
+                              over a whole run and all its checks. A lower rate needs more evidence.
+                            maximum: 0.2
+                            minimum: 1e-06
+                            type: number
+                          latency:
+                            default: {}
+                            description: Latency tunes the comparison of median and
+                              tail latency.
+                            properties:
+                              disabled:
+                                description: Disabled turns this part of the comparison
+                                  off.
+                                type: boolean
+                              tolerance:
+                                default: 1.2
+                                description: Tolerance is how many times as long as
+                                  stable the candidate may take and still count as
+                                  healthy.
+                                maximum: 100
+                                minimum: 1
+                                type: number
+                              warmup:
+                                default: 30s
+                                description: Warmup is how long after its first request
+                                  the candidate's latency is not held against it.
+                                maxLength: 32
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a duration such as 30s, 10m or
+                                    1h30m
+                                  rule: self.matches('^([0-9]{1,5}([.][0-9]{1,9})?(ms|s|m|h)){1,4}$')
+                            type: object
+                        type: object
+                      criteria:
+                        description: Criteria are conditions that must stay true in
+                          every step.
+                        items:
+                          description: Criterion is a condition that must stay true.
+                          properties:
+                            expr:
+                              description: |-
+                                Expr is an expr-lang expression, such as "candidate.p99 < 0.5". Both candidate and stable offer
+                                requests, rps, errorRate, availability, p50, p90, p95 and p99 (in seconds) over the step so far,
+                                and ready (the share of pods), restarts and queries.NAME as they are now.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            name:
+                              description: Name identifies the criterion in status,
+                                events and alerts.
+                              maxLength: 63
+                              pattern: ^[A-Za-z0-9][A-Za-z0-9_-]*$
+                              type: string
+                            observeOnly:
+                              description: ObserveOnly reports the criterion's state
+                                and never lets it hold or roll back a release.
+                              type: boolean
+                          required:
+                          - expr
+                          - name
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      minRequests:
+                        default: 100
+                        description: |-
+                          MinRequests is how many requests the candidate must serve in a step before the step may pass.
+                          A bad candidate is rolled back without waiting for them.
+                        format: int32
+                        minimum: 0
+                        type: integer
+                      noData:
+                        default: {}
+                        description: |-
+                          NoData says what to do when a step cannot be judged: too few requests, a query without a result,
+                          or Prometheus out of reach.
+                        properties:
+                          after:
+                            default: 10m
+                            description: After is how long to wait for data.
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration such as 30s, 10m or 1h30m
+                              rule: self.matches('^([0-9]{1,5}([.][0-9]{1,9})?(ms|s|m|h)){1,4}$')
+                          then:
+                            default: Hold
+                            description: |-
+                              Then is what happens after that: Hold stays at the step and raises an alert, Rollback gives up,
+                              and Promote goes on without evidence.
+                            enum:
+                            - Hold
+                            - Rollback
+                            - Promote
+                            type: string
+                        type: object
+                      queries:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          Queries are PromQL queries by name. Each must give one number, which criteria read as
+                          candidate.queries.NAME and stable.queries.NAME. They may use $namespace, $workload, $service,
+                          $port, $pods, $hash and $window.
+                        maxProperties: 16
+                        type: object
+                      source:
+                        default: default
+                        description: Source is the name of the MetricSource to read.
+                        maxLength: 253
+                        type: string
+                    type: object
+                  blueGreen:
+                    description: BlueGreen starts the new version at full size and
+                      switches all traffic at once. It needs no route.
+                    properties:
+                      approval:
+                        description: Approval makes the switch wait for `perch approve`.
+                        type: boolean
+                      keepPrevious:
+                        description: |-
+                          KeepPrevious is how long the previous pods stay warm after the switch, while the
+                          candidate is judged on all traffic. Going back in that time starts no pod. The default is 2m.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a number with a unit (ms, s, m or h), such
+                            as 30s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                      preview:
+                        description: |-
+                          Preview is the least time that the candidate runs behind the Service
+                          NAME-preview before the switch. The default is 30s.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a number with a unit (ms, s, m or h), such
+                            as 30s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                    type: object
+                  canary:
+                    description: |-
+                      Canary moves traffic to the new version in steps. It is the default, with
+                      steps of 5, 25 and 50 percent, a minute each.
+                    properties:
+                      steps:
+                        description: |-
+                          Steps are taken in order; after the last one the new version is promoted.
+                          The default is 5, 25 and 50 percent, a minute each.
+                        items:
+                          description: Step gives the candidate some traffic. It has
+                            exactly one of weight, match and mirror.
+                          properties:
+                            approval:
+                              description: Approval makes the run wait at the end
+                                of this step for `perch approve`.
+                              type: boolean
+                            for:
+                              description: For is the least time that the step lasts.
+                                The default is 1m.
+                              maxLength: 24
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a number with a unit (ms, s, m or h),
+                                  such as 30s or 1h30m
+                                rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                            match:
+                              description: Match sends the candidate only the requests
+                                that carry all of these.
+                              properties:
+                                cookie:
+                                  description: Cookie is one cookie. The gateway must
+                                    support regular expressions in header matches.
+                                  properties:
+                                    name:
+                                      description: Name is its name.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    value:
+                                      description: Value is plain text, not a pattern.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                headers:
+                                  description: Headers are request headers, or gRPC
+                                    metadata.
+                                  items:
+                                    description: NameValue is a header, cookie or
+                                      query parameter.
+                                    properties:
+                                      name:
+                                        description: Name is its name.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      value:
+                                        description: Value is plain text, not a pattern.
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  maxItems: 8
+                                  type: array
+                                  x-kubernetes-list-map-keys:
+                                  - name
+                                  x-kubernetes-list-type: map
+                                queryParams:
+                                  description: QueryParams are parameters in the URL.
+                                  items:
+                                    description: NameValue is a header, cookie or
+                                      query parameter.
+                                    properties:
+                                      name:
+                                        description: Name is its name.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      value:
+                                        description: Value is plain text, not a pattern.
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  maxItems: 8
+                                  type: array
+                                  x-kubernetes-list-map-keys:
+                                  - name
+                                  x-kubernetes-list-type: map
+                              type: object
+                            mirror:
+                              description: |-
+                                Mirror sends the candidate copies of requests and discards its answers.
+                                The GatewayClass must declare support for it.
+                              properties:
+                                percent:
+                                  description: Percent is the percentage of requests
+                                    that are copied. The default is 100.
+                                  format: int32
+                                  maximum: 100
+                                  minimum: 1
+                                  type: integer
+                              type: object
+                            weight:
+                              description: Weight is the percentage of requests that
+                                go to the candidate, from 0.01 to 100.
+                              type: number
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    type: object
+                  historyLimit:
+                    description: HistoryLimit is how many finished runs are kept.
+                      The default is 10.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  hooks:
+                    description: |-
+                      Hooks are HTTP calls and Jobs that a run makes, and must pass, along the way.
+                      Those with the same `when` run one after the other, in this order.
+                    items:
+                      description: Hook is an HTTP call or a Job. It has exactly one
+                        of http and job.
+                      properties:
+                        http:
+                          description: HTTP posts a JSON description of the run. Any
+                            2xx answer is a pass.
+                          properties:
+                            headersFrom:
+                              description: |-
+                                HeadersFrom names a Secret in the policy's namespace. Each of its keys is sent as a header.
+                                Whoever writes the policy must be allowed to read that Secret.
+                              type: string
+                            url:
+                              description: URL is an http or https address. Put credentials
+                                in headersFrom, not here.
+                              maxLength: 2048
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        interval:
+                          description: Interval is the time between attempts. The
+                            default is 10s.
+                          maxLength: 24
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a number with a unit (ms, s, m or h), such
+                              as 30s or 1h30m
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        job:
+                          description: |-
+                            Job is the spec of a Job to run in the policy's namespace. It passes when the Job completes.
+                            Whoever writes the policy must be allowed to create Jobs there.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        name:
+                          description: Name tells this hook from the others.
+                          maxLength: 30
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        onFailure:
+                          description: 'OnFailure is Rollback (the default), Retry
+                            (a gate: ask again until it opens) or Ignore.'
+                          enum:
+                          - Rollback
+                          - Retry
+                          - Ignore
+                          type: string
+                        timeout:
+                          description: Timeout bounds one attempt. The default is
+                            30s for HTTP and 10m for a Job.
+                          maxLength: 24
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a number with a unit (ms, s, m or h), such
+                              as 30s or 1h30m
+                            rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        when:
+                          description: |-
+                            When is BeforeTraffic (the candidate is ready and has no traffic), DuringSteps
+                            (once in each step), BeforePromotion, or AfterEnd (whatever the outcome, which it cannot change).
+                          enum:
+                          - BeforeTraffic
+                          - DuringSteps
+                          - BeforePromotion
+                          - AfterEnd
+                          type: string
+                      required:
+                      - name
+                      - when
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  service:
+                    description: Service is the name of the Service to guard, in the
+                      policy's namespace.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  timing:
+                    description: Timing says how long Perch allows the gateway to
+                      follow a change.
+                    properties:
+                      drain:
+                        description: |-
+                          Drain is how much longer pods are kept once traffic has left them, for
+                          requests in flight. The default is 5s.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a number with a unit (ms, s, m or h), such
+                            as 30s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                      settle:
+                        description: |-
+                          Settle is how long the gateway may take to act on a change that the API
+                          server already shows. The default is 5s.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a number with a unit (ms, s, m or h), such
+                            as 30s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                    type: object
+                  trackConfig:
+                    description: |-
+                      TrackConfig makes a change to a ConfigMap or Secret that the pods use start a run.
+                      Stable pods keep the old contents until it is promoted.
+                    type: boolean
+                  windows:
+                    description: |-
+                      Windows are the times at which a run may start, take its next step or be promoted.
+                      With none, any time will do. A rollback never waits for a window.
+                    items:
+                      description: Window is a weekly span of wall-clock time.
+                      properties:
+                        days:
+                          description: Days are the days on which the window opens.
+                            The default is every day.
+                          items:
+                            description: Weekday is a day of the week.
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: set
+                        end:
+                          description: End is when it closes, such as "17:00". An
+                            end at or before the start falls on the next day.
+                          type: string
+                        start:
+                          description: Start is when it opens, such as "09:00".
+                          type: string
+                        timeZone:
+                          description: TimeZone is an IANA name, such as Europe/Berlin
+                            or UTC.
+                          minLength: 1
+                          type: string
+                      required:
+                      - end
+                      - start
+                      - timeZone
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  workload:
+                    description: Workload is the Deployment behind the Service. If
+                      left out, it is found from the Service's selector.
+                    properties:
+                      kind:
+                        default: Deployment
+                        description: Kind is Deployment.
+                        enum:
+                        - Deployment
+                        type: string
+                      name:
+                        description: Name is the workload's name, in the policy's
+                          namespace.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - service
+                type: object
+              policyName:
+                description: PolicyName is the RolloutPolicy that started the run.
+                type: string
+              promote:
+                description: Promote skips the remaining steps and gates. It needs
+                  the verb promote.
+                type: boolean
+              retry:
+                description: Retry starts a new run of a version that was rolled back.
+                  It needs the verb retry.
+                type: boolean
+              stable:
+                description: Stable is the version that was serving.
+                properties:
+                  config:
+                    description: Config lists the copies of its ConfigMaps and Secrets,
+                      if the policy tracks them.
+                    items:
+                      description: ConfigCopy names the immutable copy of a ConfigMap's
+                        or Secret's contents.
+                      properties:
+                        copy:
+                          description: Copy is the copy's name.
+                          type: string
+                        kind:
+                          description: Kind is ConfigMap or Secret.
+                          type: string
+                        name:
+                          description: Name is the original's name.
+                          type: string
+                      required:
+                      - copy
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  hash:
+                    description: Hash is the pod-template-hash label of its pods.
+                    type: string
+                  images:
+                    description: Images are its containers' images.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  replicaSet:
+                    description: ReplicaSet is the name of its ReplicaSet.
+                    type: string
+                  template:
+                    description: Template is its pod template.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - hash
+                - replicaSet
+                - template
+                type: object
+            required:
+            - candidate
+            - number
+            - policy
+            - policyName
+            - stable
+            type: object
+          status:
+            description: Status is the run's progress and verdict.
+            properties:
+              candidateService:
+                description: CandidateService is the Service that leads to the candidate's
+                  pods alone.
+                type: string
+              committedAt:
+                description: CommittedAt is when a promotion passed the point of no
+                  return. From then on it cannot be aborted.
+                format: date-time
+                type: string
+              endedAt:
+                description: EndedAt is when the run reached its last phase.
+                format: date-time
+                type: string
+              evictions:
+                description: Evictions are recent requests to evict the run's pods.
+                items:
+                  description: Eviction is a request to evict one pod of a run.
+                  properties:
+                    allowed:
+                      description: Allowed is false while the pod's traffic needs
+                        it.
+                      type: boolean
+                    at:
+                      description: At is when it was last asked for.
+                      format: date-time
+                      type: string
+                    pod:
+                      description: Pod is the pod's name.
+                      type: string
+                  required:
+                  - at
+                  - pod
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - pod
+                x-kubernetes-list-type: map
+              evidence:
+                description: Evidence lets the analysis go on where it was after a
+                  restart.
+                properties:
+                  cursor:
+                    description: Cursor is the time of the last sample counted.
+                    format: date-time
+                    type: string
+                  state:
+                    description: State is the encoded state of the tests. Its format
+                      is private to the controller.
+                    format: byte
+                    type: string
+                required:
+                - cursor
+                - state
+                type: object
+              hooks:
+                description: Hooks are the hooks that have come due.
+                items:
+                  description: HookStatus is one due hook of a run. A hook that has
+                    passed is never run again.
+                  properties:
+                    attempts:
+                      description: Attempts is how many attempts have ended.
+                      format: int32
+                      type: integer
+                    lastAttempt:
+                      description: LastAttempt is when the latest one ended.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Message is the result of the latest attempt.
+                      type: string
+                    name:
+                      description: Name is the hook's name in the policy.
+                      type: string
+                    state:
+                      description: State is Pending, Passed, Failed or Cancelled.
+                      type: string
+                    step:
+                      description: Step is the step that a DuringSteps hook belongs
+                        to.
+                      format: int32
+                      type: integer
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              marks:
+                description: Marks are the times from which the run's current waits
+                  count.
+                items:
+                  description: Mark is the time at which something that Perch waits
+                    on was first seen.
+                  properties:
+                    at:
+                      description: At is when.
+                      format: date-time
+                      type: string
+                    name:
+                      description: Name says what was seen.
+                      type: string
+                  required:
+                  - at
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              measuredAt:
+                description: MeasuredAt is when they were taken.
+                format: date-time
+                type: string
+              measurements:
+                description: Measurements are the latest figures for both versions.
+                properties:
+                  candidate:
+                    description: Candidate is what the new version did in this step.
+                    properties:
+                      availability:
+                        description: Availability is the share of requests that a
+                          backend answered, from 0 to 1.
+                        type: string
+                      errorRate:
+                        description: ErrorRate is the share of requests that failed,
+                          from 0 to 1.
+                        type: string
+                      errors:
+                        description: Errors is the number of requests that failed.
+                        format: int64
+                        type: integer
+                      p50:
+                        description: P50 is the median latency in seconds. ">5" means
+                          beyond the histogram's last bound, here 5.
+                        type: string
+                      p90:
+                        description: P90 is the 90th percentile of latency in seconds.
+                        type: string
+                      p95:
+                        description: P95 is the 95th percentile of latency in seconds.
+                        type: string
+                      p99:
+                        description: P99 is the 99th percentile of latency in seconds.
+                        type: string
+                      queries:
+                        additionalProperties:
+                          type: string
+                        description: Queries holds the latest result of each of the
+                          policy's queries.
+                        type: object
+                      requests:
+                        description: Requests is the number of requests.
+                        format: int64
+                        type: integer
+                    type: object
+                  checks:
+                    description: Checks holds the state of each comparison and criterion.
+                    items:
+                      description: CheckStatus is the state of one comparison or criterion.
+                      properties:
+                        message:
+                          description: Message gives the values behind the state.
+                          type: string
+                        name:
+                          description: Name is a criterion's name, or compare.errors,
+                            compare.availability or compare.latency.
+                          type: string
+                        observeOnly:
+                          description: ObserveOnly is true when the check cannot affect
+                            the release.
+                          type: boolean
+                        state:
+                          description: State is Passing, Mounting, Failing or NoData.
+                          type: string
+                      required:
+                      - name
+                      - state
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  evidencePercent:
+                    description: 'EvidencePercent is how near the comparison is to
+                      a rollback: 0 is nothing against the candidate, 100 rolls it
+                      back.'
+                    format: int32
+                    type: integer
+                  stable:
+                    description: Stable is what the running version did in this step.
+                    properties:
+                      availability:
+                        description: Availability is the share of requests that a
+                          backend answered, from 0 to 1.
+                        type: string
+                      errorRate:
+                        description: ErrorRate is the share of requests that failed,
+                          from 0 to 1.
+                        type: string
+                      errors:
+                        description: Errors is the number of requests that failed.
+                        format: int64
+                        type: integer
+                      p50:
+                        description: P50 is the median latency in seconds. ">5" means
+                          beyond the histogram's last bound, here 5.
+                        type: string
+                      p90:
+                        description: P90 is the 90th percentile of latency in seconds.
+                        type: string
+                      p95:
+                        description: P95 is the 95th percentile of latency in seconds.
+                        type: string
+                      p99:
+                        description: P99 is the 99th percentile of latency in seconds.
+                        type: string
+                      queries:
+                        additionalProperties:
+                          type: string
+                        description: Queries holds the latest result of each of the
+                          policy's queries.
+                        type: object
+                      requests:
+                        description: Requests is the number of requests.
+                        format: int64
+                        type: integer
+                    type: object
+                  stableFromPast:
+                    description: StableFromPast is true when stable has too little
+                      traffic in this step, so that its recent past stands in.
+                    type: boolean
+                type: object
+              message:
+                description: Message says the same in a sentence.
+                type: string
+              phase:
+                description: |-
+                  Phase is Preparing, Progressing, Promoting, RollingBack or Superseding, and
+                  ends as Promoted, RolledBack or Superseded.
+                type: string
+              ports:
+                description: Ports are the ports of that Service, and of the policy's.
+                items:
+                  format: int32
+                  type: integer
+                type: array
+                x-kubernetes-list-type: atomic
+              reason:
+                description: Reason is one word for what the run is waiting on, or
+                  for why it ended.
+                type: string
+              servingStep:
+                description: |-
+                  ServingStep is the step whose traffic is in force, or 0 for none. It trails
+                  step while the candidate grows for the next one.
+                format: int32
+                type: integer
+              stableRestartsBefore:
+                description: StableRestartsBefore is how often stable's containers
+                  had restarted when the run began.
+                format: int32
+                type: integer
+              step:
+                description: Step is the current step's number, from 1.
+                format: int32
+                type: integer
+              steps:
+                description: Steps records each step that has begun.
+                items:
+                  description: StepStatus records one step.
+                  properties:
+                    endedAt:
+                      description: EndedAt is when the step passed, or the run stopped
+                        in it.
+                      format: date-time
+                      type: string
+                    kind:
+                      description: Kind is Weight, Match, Mirror, Preview or Cutover.
+                      type: string
+                    result:
+                      description: Result is what the analysis said at the end.
+                      type: string
+                    startedAt:
+                      description: StartedAt is when the candidate was given the step's
+                        traffic.
+                      format: date-time
+                      type: string
+                    weight:
+                      description: Weight is the percentage of traffic that the step
+                        gives the candidate.
+                      type: number
+                  required:
+                  - kind
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              trafficRestoredAt:
+                description: TrafficRestoredAt is when the routes and Services led
+                  to stable alone again, after a verdict against the candidate.
+                format: date-time
+                type: string
+              verdict:
+                description: Verdict is set once the outcome is decided.
+                properties:
+                  at:
+                    description: At is when it was decided.
+                    format: date-time
+                    type: string
+                  check:
+                    description: Check names the criterion, comparison or hook that
+                      failed.
+                    type: string
+                  message:
+                    description: Message gives the cause with its figures.
+                    type: string
+                  outcome:
+                    description: Outcome is the phase in which the run ends.
+                    type: string
+                  reason:
+                    description: Reason is one word for the cause.
+                    type: string
+                required:
+                - at
+                - message
+                - outcome
+                - reason
+                type: object
+              weight:
+                description: Weight is the percentage of traffic that the candidate
+                  has now.
+                type: number
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

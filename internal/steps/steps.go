@@ -1,0 +1,69 @@
+// Package steps lays out both strategies as one list of steps.
+package steps
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+// Step is one stage of a run, whatever the strategy.
+type Step struct {
+	Kind     config.StepKind
+	Weight   float64
+	Match    *config.Match
+	Mirror   *config.Mirror
+	For      time.Duration
+	Approval bool
+}
+
+// Of returns the steps of a spec whose defaults are filled in. Step n is at index n-1.
+func Of(spec config.RolloutPolicySpec) []Step {
+	if bg := spec.BlueGreen; bg != nil {
+		return []Step{
+			{Kind: config.StepPreview, For: bg.Preview.Get(), Approval: bg.Approval},
+			{Kind: config.StepCutover, Weight: 100, For: bg.KeepPrevious.Get()},
+		}
+	}
+	if spec.Canary == nil {
+		return nil
+	}
+	list := make([]Step, len(spec.Canary.Steps))
+	for i, s := range spec.Canary.Steps {
+		list[i] = Step{Kind: config.StepMatch, Match: s.Match, Mirror: s.Mirror, For: s.For.Get(), Approval: s.Approval}
+		switch {
+		case s.Weight != nil:
+			list[i].Kind, list[i].Weight = config.StepWeight, *s.Weight
+		case s.Mirror != nil:
+			list[i].Kind = config.StepMirror
+		}
+	}
+	return list
+}
+
+// Load is the percentage of the Service's full load that the candidate must be able to carry.
+func (s Step) Load() float64 {
+	switch s.Kind {
+	case config.StepMirror:
+		return float64(s.Mirror.Percent)
+	case config.StepPreview:
+		return 100
+	}
+	return s.Weight
+}
+
+// String says what traffic the candidate has in the step.
+func (s Step) String() string {
+	switch s.Kind {
+	case config.StepMatch:
+		return "matching requests"
+	case config.StepMirror:
+		return fmt.Sprintf("copies of %d%% of requests", s.Mirror.Percent)
+	case config.StepPreview:
+		return "preview traffic"
+	case config.StepCutover:
+		return "all traffic"
+	}
+	return fmt.Sprintf("%g%% of traffic", s.Weight)
+}

@@ -1,0 +1,116 @@
+// Package traffic edits a user's Services and Gateway API routes for the length of a
+// run, and undoes each edit exactly. Its functions are pure: objects in, objects out.
+//
+// An edited object carries a record of the edit in an annotation, written with the edit
+// itself. So the edit can be undone, or put back into someone else's write, from the object alone.
+package traffic
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/perch-delivery/perch/internal/ownership"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// Both fields are atomic under server-side apply, so an edit takes the whole field from its owner.
+const (
+	rulesField    ownership.Field = "rules"
+	selectorField ownership.Field = "selector"
+)
+
+// record is the JSON in the stamp.Traffic annotation.
+type record struct {
+	// Splits are a route's edits, one for each policy.
+	Splits []Split `json:"splits,omitempty"`
+	// Scale is what the weights of a split rule were multiplied by.
+	Scale int64 `json:"scale,omitempty"`
+	// Unresolved notes that the gateway found fault with the route's backends before any edit.
+	Unresolved bool `json:"unresolved,omitempty"`
+	// Pin is a Service's edit.
+	Pin *pin `json:"pin,omitempty"`
+	// Owners had the edited field, and are yet to get it back.
+	Owners []metav1.ManagedFieldsEntry `json:"owners,omitempty"`
+}
+
+// readRecord treats an annotation that does not parse as one that records no edit.
+func readRecord(obj metav1.Object) record {
+	var r record
+	if json.Unmarshal([]byte(obj.GetAnnotations()[stamp.Traffic]), &r) != nil {
+		return record{}
+	}
+	return r
+}
+
+func (r record) write(obj metav1.Object) {
+	annotations := maps.Clone(obj.GetAnnotations())
+	if len(r.Splits) == 0 && r.Pin == nil && len(r.Owners) == 0 {
+		delete(annotations, stamp.Traffic)
+	} else {
+		text, _ := json.Marshal(r) // Plain data always encodes.
+		if annotations == nil {
+			annotations = map[string]string{}
+		}
+		annotations[stamp.Traffic] = string(text)
+	}
+	if len(annotations) == 0 {
+		annotations = nil
+	}
+	obj.SetAnnotations(annotations)
+}
+
+// noteOwners remembers who has the field before Perch's write takes it from them.
+func (r *record) noteOwners(obj metav1.Object) {
+	if field := editedField(obj); !perchOwns(obj, field) {
+		r.Owners = field.Owners(obj)
+	}
+}
+
+func editedField(obj metav1.Object) ownership.Field {
+	if _, isRoute := obj.(*unstructured.Unstructured); isRoute {
+		return rulesField
+	}
+	return selectorField
+}
+
+func perchOwns(obj metav1.Object, field ownership.Field) bool {
+	return slices.ContainsFunc(field.Owners(obj), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == stamp.FieldManager })
+}
+
+// HandBack returns the field that Perch's last write took to its earlier owners, so that their
+// next apply meets no conflict. It takes a Service or a route, and reports whether it changed obj.
+func HandBack(obj metav1.Object) bool {
+	r := readRecord(obj)
+	listed := ownership.Lists(obj, stamp.FieldManager)
+	if !listed && len(r.Owners) == 0 {
+		return false
+	}
+	// If someone has written the field since, it is theirs now.
+	if field := editedField(obj); perchOwns(obj, field) {
+		field.Grant(obj, r.Owners)
+	}
+	if listed {
+		ownership.Drop(obj, stamp.FieldManager)
+	}
+	r.Owners = nil
+	r.write(obj)
+	return true
+}
+
+// Editors returns the policies whose edits a Service or route carries.
+func Editors(obj metav1.Object) []types.NamespacedName {
+	r := readRecord(obj)
+	var policies []types.NamespacedName
+	for _, split := range r.Splits {
+		policies = append(policies, split.policy())
+	}
+	if r.Pin != nil {
+		policies = append(policies, types.NamespacedName{Namespace: obj.GetNamespace(), Name: r.Pin.Policy})
+	}
+	return policies
+}

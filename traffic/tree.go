@@ -1,0 +1,66 @@
+package traffic
+
+import (
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// node is an object within a route. Routes are edited as JSON, so that one code serves all
+// four kinds, and so that fields of a newer Gateway API than Perch's own survive an edit.
+type node map[string]any
+
+func (n node) text(key string) string {
+	s, _ := n[key].(string)
+	return s
+}
+
+func (n node) child(key string) node {
+	m, _ := n[key].(map[string]any)
+	return m
+}
+
+func (n node) list(key string) []node {
+	items, _ := n[key].([]any)
+	nodes := make([]node, 0, len(items))
+	for _, item := range items {
+		if m, ok := item.(map[string]any); ok {
+			nodes = append(nodes, m)
+		}
+	}
+	return nodes
+}
+
+func (n node) setList(key string, nodes []node) {
+	if len(nodes) == 0 {
+		delete(n, key)
+		return
+	}
+	items := make([]any, len(nodes))
+	for i, item := range nodes {
+		items[i] = map[string]any(item)
+	}
+	n[key] = items
+}
+
+func (n node) clone() node { return runtime.DeepCopyJSON(n) }
+
+// weight is a backendRef's weight, which is 1 if left out.
+func (n node) weight() int64 {
+	if w, ok := n["weight"].(int64); ok {
+		return w
+	}
+	return 1
+}
+
+// service is the Service that a backendRef names, or nothing for another kind of backend.
+func (n node) service(routeNamespace string) types.NamespacedName {
+	if n.text("group") != "" || cmp.Or(n.text("kind"), "Service") != "Service" {
+		return types.NamespacedName{}
+	}
+	return types.NamespacedName{Namespace: cmp.Or(n.text("namespace"), routeNamespace), Name: n.text("name")}
+}
+
+func specOf(route *unstructured.Unstructured) node { return node(route.Object).child("spec") }

@@ -1,0 +1,127 @@
+package traffic
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+)
+
+// addWeights divides each backendRef of a split Service between it and its twin. All weights of
+// such a rule are multiplied by the returned scale, so that other backends keep their shares.
+// Twins go last: some gateways name a backend's metrics by its position.
+func (e *editor) addWeights(splits []Split) (int64, error) {
+	splits = slices.DeleteFunc(slices.Clone(splits), func(s Split) bool { return s.Weight == 0 })
+	rules := slices.DeleteFunc(slices.Clone(e.rules), func(rule node) bool {
+		return !slices.ContainsFunc(splits, func(s Split) bool { return e.sendsTo(rule, s.service()) })
+	})
+	if len(rules) == 0 {
+		return 0, nil
+	}
+	scale := e.pickScale(rules, splits)
+	var err error
+	for _, rule := range rules {
+		refs := rule.list("backendRefs")
+		var twins []node
+		for _, ref := range refs {
+			total := ref.weight() * scale
+			ref["weight"] = total
+			split, found := e.splitOf(ref, splits)
+			if !found {
+				continue
+			}
+			exact := float64(total) * split.Weight / 100
+			share := int64(math.Round(exact))
+			if math.Abs(float64(share)-exact) > exact/10 {
+				err = fmt.Errorf("its weights leave no room for a share of %g%% under Gateway API's limit of %d: use smaller weights in the route", split.Weight, maxWeight)
+			}
+			twin := ref.clone()
+			twin["name"], twin["weight"], ref["weight"] = split.Twin, share, total-share
+			twins = append(twins, twin)
+			e.touch(split)
+		}
+		rule.setList("backendRefs", append(refs, twins...))
+	}
+	return scale, err
+}
+
+func (e *editor) splitOf(ref node, splits []Split) (Split, bool) {
+	i := slices.IndexFunc(splits, func(s Split) bool { return s.service() == ref.service(e.namespace) })
+	if i < 0 {
+		return Split{}, false
+	}
+	return splits[i], true
+}
+
+// pickScale returns the smallest power of ten that makes every share whole, or the largest that fits.
+func (e *editor) pickScale(rules []node, splits []Split) int64 {
+	for scale := int64(1); ; scale *= 10 {
+		whole, room := true, true
+		for _, rule := range rules {
+			for _, ref := range rule.list("backendRefs") {
+				room = room && ref.weight()*scale*10 <= maxWeight
+				if split, found := e.splitOf(ref, splits); found {
+					share := float64(ref.weight()*scale) * split.Weight / 100
+					whole = whole && math.Abs(share-math.Round(share)) < 1e-6
+				}
+			}
+		}
+		if whole || !room {
+			return scale
+		}
+	}
+}
+
+// removeWeights undoes addWeights in each rule that names a twin. It goes by what a rule holds and
+// not by its position, so that it stays right when the user edits or reorders rules in mid-run.
+func (e *editor) removeWeights(splits []Split, scale int64) {
+	for _, rule := range e.rules {
+		all := rule.list("backendRefs")
+		refs := all
+		for _, split := range splits {
+			if split.Weight > 0 {
+				refs = e.mergeTwins(refs, split)
+			}
+		}
+		if len(refs) == len(all) {
+			continue
+		}
+		for _, ref := range refs {
+			if w := ref.weight(); w > 0 {
+				ref["weight"] = max(1, int64(math.Round(float64(w)/float64(max(scale, 1)))))
+			}
+		}
+		rule.setList("backendRefs", refs)
+	}
+}
+
+// mergeTwins returns refs without the split's twins, each one's weight back on the ref that it came from.
+func (e *editor) mergeTwins(refs []node, split Split) []node {
+	var kept, sources, twins []node
+	for _, ref := range refs {
+		switch ref.service(e.namespace) {
+		case split.twin():
+			twins = append(twins, ref)
+			continue
+		case split.service():
+			sources = append(sources, ref)
+		}
+		kept = append(kept, ref)
+	}
+	for _, twin := range twins {
+		if len(sources) == 0 {
+			break
+		}
+		i := max(0, slices.IndexFunc(sources, func(s node) bool { return sameTarget(s, twin) }))
+		sources[i]["weight"] = sources[i].weight() + twin.weight()
+		sources = slices.Delete(sources, i, i+1)
+	}
+	return kept
+}
+
+// sameTarget reports whether two refs differ only in name and weight.
+func sameTarget(a, b node) bool {
+	a = a.clone()
+	a["name"], a["weight"] = b["name"], b["weight"]
+	return reflect.DeepEqual(a, b)
+}
