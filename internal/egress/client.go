@@ -1,0 +1,103 @@
+// Package egress makes HTTP requests to addresses that users give. Such an address may be a secret,
+// and may point where Perch must not go.
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+)
+
+const maxBody = 4 << 10
+
+// Client follows no redirect, refuses link-local and cloud metadata addresses, and never puts
+// any part of a URL in an error. It honours HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+type Client struct {
+	transport *http.Transport
+}
+
+// New returns a client that is safe for concurrent use.
+func New() *Client {
+	return newClient(guard{lookup: net.DefaultResolver.LookupNetIP, dial: (&net.Dialer{}).DialContext})
+}
+
+func newClient(g guard) *Client {
+	return &Client{&http.Transport{
+		Proxy:                  http.ProxyFromEnvironment,
+		DialContext:            g.dialContext,
+		ForceAttemptHTTP2:      true,
+		TLSHandshakeTimeout:    10 * time.Second,
+		IdleConnTimeout:        30 * time.Second,
+		MaxResponseHeaderBytes: 64 << 10,
+	}}
+}
+
+// Response is an answer of any status.
+type Response struct {
+	Status int
+	Header http.Header
+	// Body is the start of the body. It may echo the request, so do not show it as it is.
+	Body []byte
+}
+
+// Do makes one attempt, which ends within the timeout.
+func (c *Client) Do(request *http.Request, timeout time.Duration) (Response, error) {
+	// Behind a proxy the dialer never sees the target.
+	if refusedHost(request.URL.Hostname()) {
+		return Response{}, ErrRefused
+	}
+	ctx, cancel := context.WithTimeout(request.Context(), timeout)
+	defer cancel()
+	request = request.Clone(ctx)
+	request.Header.Set("User-Agent", "perch")
+	client := http.Client{
+		Transport:     c.transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return Response{}, redact(err, timeout)
+	}
+	defer response.Body.Close()
+	// The status is the answer: a body that breaks off does not undo it.
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxBody))
+	return Response{Status: response.StatusCode, Header: response.Header, Body: body}, nil
+}
+
+// redact words an error afresh. Go's own hold the URL, the host, or what the server sent.
+func redact(err error, timeout time.Duration) error {
+	var (
+		dns         *net.DNSError
+		certificate *tls.CertificateVerificationError
+		network     net.Error
+		dial        *net.OpError
+		errno       syscall.Errno
+	)
+	switch {
+	case errors.Is(err, ErrRefused):
+		return ErrRefused
+	case errors.Is(err, context.Canceled):
+		return context.Canceled
+	case errors.As(err, &dns):
+		return errors.New("the host name could not be resolved")
+	case errors.As(err, &certificate):
+		return errors.New("the server's certificate is expired, for another name, or from an authority that Perch does not trust")
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return errors.New("the server speaks http, and the address says https")
+	case errors.As(err, &dial) && dial.Op == "dial" && dial.Timeout():
+		return errors.New("the connection timed out")
+	case errors.As(err, &network) && network.Timeout():
+		return fmt.Errorf("no answer within %s", timeout)
+	case errors.As(err, &errno):
+		return errno
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the server closed the connection without an answer")
+	}
+	return errors.New("the request got no valid HTTP answer")
+}
