@@ -1,0 +1,149 @@
+// Package alert tells people what their releases did. It runs beside the rollout controller, and never holds that up.
+//
+// Each event of a run is first copied into the outbox in the status of every AlertChannel that wants it,
+// and sent from there. A finalizer keeps the run until it has been copied.
+package alert
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/perch-delivery/perch/alert/internal/message"
+	"github.com/perch-delivery/perch/alert/internal/outbox"
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/internal/queryvar"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// Options describe the installation.
+type Options struct {
+	// Namespace is the controller's. Channels there serve every namespace.
+	Namespace string
+	// ClusterName appears in every alert, if set.
+	ClusterName string
+	// LinkURL is the address that an alert links to, if set. It may use $cluster, $namespace, $service, $policy and $run.
+	LinkURL string
+}
+
+// Validate reports what is wrong with the options.
+func (o Options) Validate() error {
+	if len(o.ClusterName) > 100 {
+		return errors.New("the cluster's name is too long: give at most 100 characters")
+	}
+	if o.LinkURL == "" {
+		return nil
+	}
+	if err := queryvar.Check(o.LinkURL, message.LinkVariables); err != nil {
+		return fmt.Errorf("the link URL: %w", err)
+	}
+	u, err := url.Parse(queryvar.Expand(o.LinkURL, func(string) string { return "x" }))
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" || len(o.LinkURL) > 1000 {
+		return errors.New("the link URL must be a full address of at most 1000 characters that starts with https:// or http://")
+	}
+	return nil
+}
+
+// Track marks a run as one whose events are to be reported. Call it before creating the run.
+func Track(run *config.RolloutRun, policy *config.RolloutPolicy) {
+	controllerutil.AddFinalizer(run, stamp.AlertFinalizer)
+	if len(policy.Labels) > 0 {
+		run.SetAnnotations(labels.Merge(run.Annotations, labels.Set{stamp.PolicyLabels: labels.Set(policy.Labels).String()}))
+	}
+}
+
+// Setup adds the delivery of alerts to a manager. Only the leader delivers.
+func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
+	if err := options.Validate(); err != nil {
+		return err
+	}
+	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	err = mgr.GetFieldIndexer().IndexField(ctx, &config.RolloutRun{}, trackedIndex, func(run client.Object) []string {
+		if controllerutil.ContainsFinalizer(run, stamp.AlertFinalizer) {
+			return []string{"true"}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	v := view{client: mgr.GetClient(), namespace: options.Namespace, clock: clock.RealClock{}}
+	c := &channels{
+		view:      v,
+		clientset: clientset,
+		http:      egress.New(),
+		site:      message.Site{Cluster: options.ClusterName, LinkURL: options.LinkURL},
+	}
+	return errors.Join(c.setup(mgr), releaser{v}.setup(mgr))
+}
+
+const trackedIndex = "alert.tracked"
+
+// view reads the manager's cache, so it makes no request.
+type view struct {
+	client    client.Client
+	namespace string
+	clock     clock.PassiveClock
+}
+
+func (v view) serves(channel client.Object, namespace string) bool {
+	return channel.GetNamespace() == v.namespace || channel.GetNamespace() == namespace
+}
+
+// channelsOf returns the channels that serve a namespace. They belong to the cache: do not change them.
+func (v view) channelsOf(ctx context.Context, namespace string) ([]config.AlertChannel, error) {
+	var all []config.AlertChannel
+	for _, in := range []string{v.namespace, namespace} {
+		var list config.AlertChannelList
+		if err := v.client.List(ctx, &list, client.InNamespace(in), client.UnsafeDisableDeepCopy); err != nil {
+			return nil, err
+		}
+		if all = append(all, list.Items...); namespace == v.namespace {
+			break
+		}
+	}
+	return all, nil
+}
+
+// runsOf returns the tracked runs that a channel serves. They belong to the cache: do not change them.
+func (v view) runsOf(ctx context.Context, channel client.Object) ([]config.RolloutRun, error) {
+	in := channel.GetNamespace()
+	if in == v.namespace {
+		in = ""
+	}
+	var list config.RolloutRunList
+	err := v.client.List(ctx, &list, client.InNamespace(in), client.MatchingFields{trackedIndex: "true"}, client.UnsafeDisableDeepCopy)
+	return list.Items, err
+}
+
+// world is what the outbox decides by. It has the policies of the given runs and alerts.
+func (v view) world(ctx context.Context, runs []config.RolloutRun, entries []config.OutboxEntry) (outbox.World, error) {
+	policies := map[client.ObjectKey]*config.RolloutPolicy{}
+	for i := range runs {
+		policies[client.ObjectKey{Namespace: runs[i].Namespace, Name: runs[i].Spec.PolicyName}] = nil
+	}
+	for _, e := range entries {
+		policies[client.ObjectKey{Namespace: e.Alert.Namespace, Name: e.Alert.Policy}] = nil
+	}
+	for key := range policies {
+		policy := &config.RolloutPolicy{}
+		if err := v.client.Get(ctx, key, policy, client.UnsafeDisableDeepCopy); err == nil {
+			policies[key] = policy
+		} else if client.IgnoreNotFound(err) != nil {
+			return outbox.World{}, err
+		}
+	}
+	return outbox.World{Now: v.clock.Now(), Runs: runs, Policies: policies}, nil
+}

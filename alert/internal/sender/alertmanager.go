@@ -1,0 +1,115 @@
+package sender
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/perch-delivery/perch/alert/internal/message"
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
+)
+
+// alertmanagerLease is how long an alert fires if it is not repeated: long enough for a change of leader.
+const alertmanagerLease = 5 * time.Minute
+
+type alertmanager struct {
+	replicas []endpoint
+	header   http.Header
+	labels   map[string]string
+}
+
+type alertmanagerAlert struct {
+	Labels       map[string]string `json:"labels"`
+	Annotations  map[string]string `json:"annotations"`
+	StartsAt     time.Time         `json:"startsAt"`
+	EndsAt       time.Time         `json:"endsAt"`
+	GeneratorURL string            `json:"generatorURL,omitempty"`
+}
+
+func newAlertmanager(spec config.AlertmanagerReceiver, secrets Secrets, client *egress.Client) (Sender, error) {
+	const path = "/api/v2/alerts"
+	a := alertmanager{labels: spec.Labels}
+	for _, base := range spec.URLs {
+		a.replicas = append(a.replicas, endpoint{client, strings.TrimSuffix(strings.TrimRight(base, "/"), path) + path})
+	}
+	if ref := spec.AuthorizationFrom; ref != nil {
+		value, err := secrets.text(*ref)
+		if err != nil {
+			return nil, err
+		}
+		a.header = http.Header{"Authorization": {value}}
+	}
+	return a, nil
+}
+
+func (a alertmanager) Send(ctx context.Context, batch Batch) error {
+	alerts := make([]alertmanagerAlert, len(batch.Messages))
+	for i, m := range batch.Messages {
+		alerts[i] = a.alert(m, batch)
+	}
+	body := encode(alerts)
+	errs := make([]error, len(a.replicas))
+	var posts sync.WaitGroup
+	for i, replica := range a.replicas {
+		posts.Go(func() { errs[i] = replica.post(ctx, body, a.header, batch.Now) })
+	}
+	posts.Wait()
+	return combine(errs)
+}
+
+func (a alertmanager) alert(m message.Message, batch Batch) alertmanagerAlert {
+	// Labels are the alert's identity, so the severity cannot follow the state of traffic.
+	identity := m
+	identity.Critical = m.Event == config.EventStableDown
+	alert := alertmanagerAlert{
+		Labels: map[string]string{
+			"alertname": "Perch" + string(m.Event), "alert_id": m.ID, "severity": string(identity.Severity()),
+			"cluster": m.Cluster, "namespace": m.Namespace, "service": m.Service, "policy": m.Policy, "run": m.Run,
+		},
+		Annotations:  details(m),
+		StartsAt:     m.Time.UTC(),
+		EndsAt:       batch.Now.Add(alertmanagerLease).UTC(),
+		GeneratorURL: m.Link,
+	}
+	maps.Copy(alert.Labels, a.labels)
+	maps.DeleteFunc(alert.Labels, func(_, value string) bool { return value == "" })
+	alert.Annotations["summary"] = m.Title
+	if batch.Resolve {
+		alert.EndsAt = batch.Now.UTC()
+	}
+	// Another replica's clock may have been ahead, and an end before the start is refused.
+	if alert.StartsAt.After(alert.EndsAt) {
+		alert.StartsAt = alert.EndsAt
+	}
+	return alert
+}
+
+// combine counts an alert as delivered if any replica took it. The others get it with the next repeat.
+func combine(errs []error) error {
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	all := &Failure{Rejected: true}
+	var texts []string
+	for i, err := range errs {
+		if err == nil {
+			all.Partial = true
+			continue
+		}
+		texts = append(texts, fmt.Sprintf("urls[%d]: %v", i, err))
+		one := &Failure{}
+		errors.As(err, &one)
+		all.Rejected, all.RetryAfter = all.Rejected && one.Rejected, max(all.RetryAfter, one.RetryAfter)
+	}
+	if len(texts) == 0 {
+		return nil
+	}
+	all.Message = strings.Join(texts, "; ")
+	return all
+}

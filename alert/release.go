@@ -1,0 +1,78 @@
+package alert
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/perch-delivery/perch/alert/internal/outbox"
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// releaser takes the finalizer off a finished run once every channel has copied what it wants of it.
+type releaser struct{ view }
+
+func releasable(run *config.RolloutRun) bool {
+	return outbox.Finished(run) && controllerutil.ContainsFinalizer(run, stamp.AlertFinalizer)
+}
+
+func (r releaser) setup(mgr manager.Manager) error {
+	return builder.ControllerManagedBy(mgr).Named("alert-release").
+		For(&config.RolloutRun{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool {
+			return releasable(o.(*config.RolloutRun))
+		}))).
+		Watches(&config.AlertChannel{}, handler.EnqueueRequestsFromMapFunc(r.waitingOn)).
+		Watches(&config.RolloutPolicy{}, handler.EnqueueRequestsFromMapFunc(r.waitingOn), builder.WithPredicates(predicate.LabelChangedPredicate{})).
+		Complete(r)
+}
+
+// waitingOn lists the runs that a change of this channel, or of this policy's labels, may set free.
+func (r releaser) waitingOn(ctx context.Context, o client.Object) []reconcile.Request {
+	runs, err := r.runsOf(ctx, o)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "Could not list runs")
+	}
+	var requests []reconcile.Request
+	for i := range runs {
+		if releasable(&runs[i]) {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&runs[i])})
+		}
+	}
+	return requests
+}
+
+func (r releaser) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	run := &config.RolloutRun{}
+	if err := r.client.Get(ctx, request.NamespacedName, run); err != nil || !releasable(run) {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	channels, err := r.channelsOf(ctx, run.Namespace)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	world, err := r.world(ctx, []config.RolloutRun{*run}, nil)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	for i := range channels {
+		if !outbox.Holds(&channels[i], run, world) {
+			return reconcile.Result{}, nil
+		}
+	}
+	patch := client.MergeFromWithOptions(run.DeepCopy(), client.MergeFromWithOptimisticLock{})
+	controllerutil.RemoveFinalizer(run, stamp.AlertFinalizer)
+	err = r.client.Patch(ctx, run, patch, client.FieldOwner(stamp.FieldManager))
+	if apierrors.IsConflict(err) {
+		return reconcile.Result{}, nil // The newer run is on its way through the watch.
+	}
+	return reconcile.Result{}, client.IgnoreNotFound(err)
+}
