@@ -1,0 +1,39 @@
+package main
+
+import (
+	"log/slog"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/perch-delivery/perch/rollout"
+)
+
+func newControllerCommand() *cobra.Command {
+	var options rollout.Options
+	kubeconfig := clientcmd.NewDefaultClientConfigLoadingRules()
+	cmd := &cobra.Command{
+		Use:     "controller",
+		Short:   "Run the controller and its admission webhooks",
+		Example: "  perch controller --webhook-address 127.0.0.1:9443",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			logger := logr.FromSlogHandler(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
+			log.SetLogger(logger)
+			klog.SetLogger(logger)
+			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
+			if err != nil {
+				return err
+			}
+			return rollout.Run(cmd.Context(), cluster, options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig file, in place of $KUBECONFIG")
+	flags.StringVarP(&options.Namespace, "namespace", "n", "perch-system", "namespace of the controller's lease and of the Secrets that it is given")
+	flags.StringVar(&options.WebhookAddress, "webhook-address", "", "HOST:PORT to serve the webhooks on, at which the API server can reach this process")
+	return cmd
+}

@@ -1,0 +1,154 @@
+package admit
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/rollout/internal/decide"
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+)
+
+// incomingFor is how long a policy expects an admitted update, which a later webhook or a quota may yet refuse.
+const incomingFor = 20 * time.Second
+
+// hold pauses a guarded Deployment whose template is not the accepted one. It only ever
+// pauses: the controller unpauses, once it has put back whatever a run changed.
+func (w *Webhooks) hold(ctx context.Context, req admission.Request) admission.Response {
+	stored, incoming, err := decode[appsv1.Deployment](req)
+	if err != nil {
+		return malformed(err)
+	}
+	after := incoming.DeepCopy()
+	if w.fromSelf(req) {
+		delete(after.Annotations, stamp.Probe)
+		if workload.Held(after) && !stored.Spec.Paused {
+			workload.PausedField.Disown(after)
+		}
+		return patched(incoming, after)
+	}
+	policy, err := w.guardOf(ctx, stored)
+	if err != nil {
+		return failed(err)
+	}
+	if policy == nil {
+		return admission.Allowed("")
+	}
+	warning := applyHold(stored, after, policy)
+	if workload.Held(after) && !dryRun(req) && startsWork(stored, after) {
+		if err := w.announce(ctx, policy, stored, after); err != nil {
+			return failed(err)
+		}
+	}
+	response := patched(incoming, after)
+	if warning != "" {
+		response = response.WithWarnings(warning)
+	}
+	return response
+}
+
+// guardOf reads live, since the accepted template changes with each promotion and any replica may be asked.
+func (w *Webhooks) guardOf(ctx context.Context, d *appsv1.Deployment) (*config.RolloutPolicy, error) {
+	name := d.Labels[stamp.Policy]
+	if name == "" {
+		return nil, nil
+	}
+	policy := &config.RolloutPolicy{}
+	if err := w.Live.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: name}, policy); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	if status := policy.Status; status.Accepted == nil || status.Workload == nil || status.Workload.Name != d.Name {
+		return nil, nil
+	}
+	return policy, nil
+}
+
+// applyHold edits an update so that it stays guarded, and returns what its author should be told.
+// The label and the annotation come from the stored object: `kubectl replace` strips them, and `kubectl rollout undo` brings back old ones.
+func applyHold(stored, update *appsv1.Deployment, policy *config.RolloutPolicy) string {
+	metav1.SetMetaDataLabel(&update.ObjectMeta, stamp.Policy, policy.Name)
+	delete(update.Annotations, stamp.Held)
+	changed := !workload.SameTemplate(stored.Spec.Template, update.Spec.Template)
+	accepted := workload.SameTemplate(policy.Status.Accepted.Template, update.Spec.Template)
+	resumed := stored.Spec.Paused && !update.Spec.Paused
+	switch {
+	case workload.Held(stored) && update.Spec.Paused:
+		workload.Hold(update)
+	case update.Spec.Paused:
+		return "" // The user's own pause.
+	case workload.Held(stored), !accepted && (changed || resumed):
+		workload.Hold(update)
+		workload.PausedField.Disown(update)
+	}
+	switch problem := setupProblem(policy); {
+	case !workload.Held(update) || accepted:
+		return ""
+	case !changed && workload.Held(stored):
+		return fmt.Sprintf("Perch keeps this Deployment paused until its template is promoted or reverted; see: perch status %s", policy.Name)
+	case problem != "":
+		return fmt.Sprintf("Perch holds this template, and may not be able to release it: %s", problem)
+	}
+	return fmt.Sprintf("Perch holds this template and releases it in steps; follow it with: perch status %s --watch", policy.Name)
+}
+
+func setupProblem(policy *config.RolloutPolicy) string {
+	if c := meta.FindStatusCondition(policy.Status.Conditions, config.ConditionStalled); c != nil && policy.Status.Rejected == nil {
+		return c.Message
+	}
+	return ""
+}
+
+func startsWork(stored, update *appsv1.Deployment) bool {
+	return !workload.Held(stored) || !workload.SameTemplate(stored.Spec.Template, update.Spec.Template)
+}
+
+// statusWrite is the resourceVersion of a Deployment before and after the hold cleared its failure.
+type statusWrite struct{ from, to string }
+
+// announce takes down the last release's verdict before the next template is stored, so
+// that `helm --wait` and `kubectl rollout status` cannot take it for the new one's.
+func (w *Webhooks) announce(ctx context.Context, policy *config.RolloutPolicy, stored, update *appsv1.Deployment) error {
+	now := metav1.NewTime(w.Clock.Now())
+	backoff := retry.DefaultRetry
+	backoff.Steps = 20
+	err := retry.RetryOnConflict(backoff, func() error {
+		policy.Status.Incoming = &config.Incoming{Generation: stored.Generation + 1, Expires: metav1.NewTime(now.Add(incomingFor))}
+		decide.SetState(policy, config.ConditionReconciling, "TemplateChanged", "Deployment "+stored.Name+" is getting a new template", now)
+		err := w.Client.Status().Update(ctx, policy)
+		if apierrors.IsConflict(err) {
+			fresh := &config.RolloutPolicy{}
+			if err := w.Live.Get(ctx, client.ObjectKeyFromObject(policy), fresh); err != nil {
+				return err
+			}
+			policy = fresh
+		}
+		return err
+	})
+	if client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("marking policy %s as Reconciling: %w", policy.Name, err)
+	}
+
+	// Clearing the failure makes the API server try the update again. One that names a
+	// resourceVersion, as `kubectl replace` does, must not conflict with that write alone.
+	if last, ok := w.cleared.Get(stored.UID); ok && last == (statusWrite{update.ResourceVersion, stored.ResourceVersion}) {
+		update.ResourceVersion = stored.ResourceVersion
+	}
+	if cleared := stored.DeepCopy(); workload.ClearFailed(cleared, now) {
+		err := w.Client.Status().Patch(ctx, cleared, client.MergeFromWithOptions(stored, client.MergeFromWithOptimisticLock{}))
+		if err != nil && !apierrors.IsConflict(err) { // After a conflict the API server asks again.
+			return fmt.Errorf("clearing the last rollback from Deployment %s: %w", stored.Name, err)
+		}
+		w.cleared.Add(stored.UID, statusWrite{stored.ResourceVersion, cleared.ResourceVersion})
+	}
+	return nil
+}

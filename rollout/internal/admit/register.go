@@ -1,0 +1,121 @@
+package admit
+
+import (
+	"context"
+	"fmt"
+
+	v1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	ac "k8s.io/client-go/applyconfigurations/admissionregistration/v1"
+	metaac "k8s.io/client-go/applyconfigurations/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// registrationName names the two webhook configurations, and the guard's policy and binding.
+const registrationName = "perch"
+
+// Endpoint is how the API server reaches the webhooks.
+type Endpoint struct {
+	// Address is a host and port.
+	Address string
+	CA      []byte
+}
+
+// The conditions keep out all that the webhooks have no say in, so that it goes on while Perch is down.
+const (
+	holdCondition = `object.spec.template != oldObject.spec.template ||
+object.spec.?paused.orValue(false) != oldObject.spec.?paused.orValue(false) ||
+object.metadata.?labels[?'` + stamp.Policy + `'] != oldObject.metadata.?labels[?'` + stamp.Policy + `'] ||
+object.metadata.?annotations[?'` + stamp.Held + `'] != oldObject.metadata.?annotations[?'` + stamp.Held + `']`
+
+	keepCondition = `[object, oldObject].exists(o, o.metadata.?annotations[?'` + stamp.Traffic + `'].hasValue())`
+
+	specCondition = `oldObject == null || object.spec != oldObject.spec`
+
+	commandCondition = specCondition + ` || '` + stamp.Finalizer + `' in object.metadata.?finalizers.orValue([]) &&
+!('` + stamp.Finalizer + `' in oldObject.metadata.?finalizers.orValue([]))`
+
+	guardRule = `namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp) ||
+request.operation == 'UPDATE' && (!object.metadata.?labels[?'` + stamp.Guard + `'].hasValue() ||
+object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'RolloutRun'))`
+)
+
+// Register tells the API server about the webhooks, and installs the guard. It is safe to repeat.
+func Register(ctx context.Context, c client.Client, endpoint Endpoint) error {
+	for _, registration := range []runtime.ApplyConfiguration{endpoint.mutating(), endpoint.validating(), guardPolicy(), guardBinding()} {
+		if err := c.Apply(ctx, registration, client.ForceOwnership); err != nil {
+			return fmt.Errorf("registering admission: %w", err)
+		}
+	}
+	return nil
+}
+
+func (e Endpoint) mutating() runtime.ApplyConfiguration {
+	hook := func(name, path, condition string, onFailure v1.FailurePolicyType) *ac.MutatingWebhookApplyConfiguration {
+		return ac.MutatingWebhook().WithName(name + "." + config.GroupVersion.Group).WithClientConfig(e.at(path)).
+			WithAdmissionReviewVersions("v1").WithFailurePolicy(onFailure).WithSideEffects(v1.SideEffectClassNoneOnDryRun).
+			WithMatchConditions(relevant(condition))
+	}
+	return ac.MutatingWebhookConfiguration(registrationName).WithWebhooks(
+		// Asked again if a later webhook changes the template.
+		hook("hold", holdPath, holdCondition, v1.Fail).WithReinvocationPolicy(v1.IfNeededReinvocationPolicy).
+			WithObjectSelector(labelled(stamp.Policy)).WithRules(rule("apps", "deployments").WithOperations(v1.Update)),
+		hook("keep", keepPath, keepCondition, v1.Ignore).WithTimeoutSeconds(3).WithRules(
+			rule("", "services").WithOperations(v1.Update),
+			rule(gatewayv1.GroupName, "httproutes", "grpcroutes", "tcproutes", "tlsroutes").WithOperations(v1.Update)),
+		hook("command", commandPath, commandCondition, v1.Fail).
+			WithRules(rule(config.GroupVersion.Group, "rolloutruns").WithOperations(v1.Create, v1.Update)),
+	)
+}
+
+func (e Endpoint) validating() runtime.ApplyConfiguration {
+	hook := func(name, path string, onFailure v1.FailurePolicyType) *ac.ValidatingWebhookApplyConfiguration {
+		return ac.ValidatingWebhook().WithName(name + "." + config.GroupVersion.Group).WithClientConfig(e.at(path)).
+			WithAdmissionReviewVersions("v1").WithFailurePolicy(onFailure).WithSideEffects(v1.SideEffectClassNoneOnDryRun)
+	}
+	return ac.ValidatingWebhookConfiguration(registrationName).WithWebhooks(
+		hook("validate", validatePath, v1.Fail).WithMatchConditions(relevant(specCondition)).
+			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "metricsources").WithOperations(v1.Create, v1.Update)),
+		hook("evict", evictPath, v1.Ignore).WithTimeoutSeconds(5).WithRules(rule("", "pods/eviction").WithOperations(v1.Create)),
+	)
+}
+
+// guardPolicy keeps the garbage collector from taking a candidate that has traffic. A finalizer would not do: a
+// foreground deletion still removes the pods and endpoints beneath it. The API server enforces this even while Perch is down.
+func guardPolicy() runtime.ApplyConfiguration {
+	guarded := func(group, resource string) *ac.NamedRuleWithOperationsApplyConfiguration {
+		return ac.NamedRuleWithOperations().WithAPIGroups(group).WithAPIVersions("v1").WithResources(resource).WithOperations(v1.Update, v1.Delete)
+	}
+	return ac.ValidatingAdmissionPolicy(registrationName).WithSpec(ac.ValidatingAdmissionPolicySpec().
+		WithFailurePolicy(v1.Ignore).
+		WithMatchConstraints(ac.MatchResources().WithObjectSelector(labelled(stamp.Guard)).
+			WithResourceRules(guarded("apps", "replicasets"), guarded("", "services"))).
+		WithValidations(ac.Validation().WithExpression(guardRule).WithReason(metav1.StatusReasonForbidden).
+			WithMessage("this is the candidate of a Perch run, and may have traffic: abort the run, or remove the label " + stamp.Guard + " first")))
+}
+
+func guardBinding() runtime.ApplyConfiguration {
+	return ac.ValidatingAdmissionPolicyBinding(registrationName).WithSpec(
+		ac.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(registrationName).WithValidationActions(v1.Deny))
+}
+
+func (e Endpoint) at(path string) *ac.WebhookClientConfigApplyConfiguration {
+	return ac.WebhookClientConfig().WithURL("https://" + e.Address + path).WithCABundle(e.CA...)
+}
+
+func rule(group string, resources ...string) *ac.RuleWithOperationsApplyConfiguration {
+	return ac.RuleWithOperations().WithAPIGroups(group).WithAPIVersions("*").WithResources(resources...)
+}
+
+func relevant(expression string) *ac.MatchConditionApplyConfiguration {
+	return ac.MatchCondition().WithName("relevant").WithExpression(expression)
+}
+
+func labelled(key string) *metaac.LabelSelectorApplyConfiguration {
+	return metaac.LabelSelector().WithMatchExpressions(metaac.LabelSelectorRequirement().WithKey(key).WithOperator(metav1.LabelSelectorOpExists))
+}

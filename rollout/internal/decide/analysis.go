@@ -1,0 +1,117 @@
+package decide
+
+import (
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/steps"
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+)
+
+// measureEvery is how often figures are written to a run's status. Judging does not wait for it.
+const measureEvery = 5 * time.Second
+
+// Question is what the analysis should be judging now. There is none unless the candidate has traffic and pods to take it.
+func Question(w *World) (judge.Request, bool) {
+	d := newDecision(w)
+	if d.run == nil || d.dep == nil || d.run.Status.Verdict != nil || d.run.Status.ServingStep == 0 || d.pods(d.candidate()).Ready().Count() == 0 {
+		return judge.Request{}, false
+	}
+	status := d.run.Status
+	own := []judge.Service{{Name: d.spec.Service, Ports: status.Ports}}
+	request := judge.Request{
+		Analysis: d.spec.Analysis, Namespace: d.policy.Namespace, Workload: d.dep.Name,
+		Stable:    d.version(d.run.Spec.Stable, d.stable(), own),
+		Candidate: d.version(d.run.Spec.Candidate, d.candidate(), []judge.Service{{Name: status.CandidateService, Ports: status.Ports}}),
+		Baseline:  own, RunStart: d.run.CreationTimestamp.Time,
+		Step: status.ServingStep, Since: status.Steps[status.ServingStep-1].StartedAt.Time,
+		Share: status.Weight / 100, Checkpoint: status.Evidence,
+	}
+	request.Stable.Restarts = max(0, request.Stable.Restarts-status.StableRestartsBefore)
+	if d.serving().Kind == config.StepCutover {
+		request.Stable.Services, request.Candidate.Services = nil, own
+	}
+	return request, true
+}
+
+func (d *decision) version(r config.Revision, rs *appsv1.ReplicaSet, services []judge.Service) judge.Version {
+	pods := d.pods(rs)
+	return judge.Version{Services: services, PodPrefix: r.ReplicaSet, Hash: r.Hash,
+		Desired: workload.Size(rs), Ready: pods.Ready().Count(), Restarts: pods.Restarts()}
+}
+
+func (d *decision) measure() {
+	if at := d.run.Status.MeasuredAt; at == nil || d.Now.Sub(at.Time) >= measureEvery {
+		d.recordMeasurements()
+	}
+}
+
+func (d *decision) recordMeasurements() {
+	j, status := d.Judgement, &d.run.Status
+	if j.Verdict == "" || j.Verdict == judge.Pending {
+		return
+	}
+	status.Measurements, status.MeasuredAt, d.measured = j.Measurements.DeepCopy(), d.now(), true
+	if j.Checkpoint != nil {
+		status.Evidence = j.Checkpoint.DeepCopy()
+	}
+}
+
+// analysisPassed reports whether the evidence lets the step end, and gives it in words.
+// Bad, no data and no Prometheus are three results, and only a policy can make a verdict of the last two.
+func (d *decision) analysisPassed(step steps.Step, timeIsUp bool) (string, bool) {
+	j := d.Judgement
+	switch {
+	case j.Verdict == judge.NoData && step.Kind == config.StepPreview:
+		d.unmark(markNoData)
+		j.Verdict, j.Message = judge.Pass, "the preview had too little traffic to judge; the candidate is judged after the switch"
+	case j.Verdict == judge.NoData || j.Verdict == judge.Unavailable:
+		return d.withoutData(timeIsUp)
+	case j.Verdict == judge.Pass || j.Verdict == judge.Mounting:
+		d.unmark(markNoData)
+	}
+	switch {
+	case j.Verdict == judge.Mounting:
+		return "", d.waitWithFigures("EvidenceMounting", "%s: waiting while evidence mounts: %s", d.position(), j.Message)
+	case j.Verdict != judge.Pass || !timeIsUp:
+		return "", d.judging()
+	}
+	return j.Message, true
+}
+
+func (d *decision) judging() bool {
+	return d.wait("Judging", "%s: judging %s on %s", d.position(), images(d.run.Spec.Candidate), d.serving())
+}
+
+func (d *decision) withoutData(timeIsUp bool) (string, bool) {
+	j, rule := d.Judgement, d.spec.Analysis.NoData
+	overdue := d.lasted(markNoData, rule.After.Duration)
+	unreachable := j.Verdict == judge.Unavailable
+	switch {
+	case !timeIsUp && !unreachable:
+		return "", d.judging()
+	case !overdue || !timeIsUp:
+		return "", d.waitWithFigures(j.Reason, "%s: %s", d.position(), j.Message)
+	case rule.Then == config.NoDataRollback:
+		d.conclude(config.PhaseRolledBack, j.Reason, j.Check,
+			fmt.Sprintf("it could not be judged for %s, and noData.then is Rollback: %s", rule.After.Duration, j.Message))
+		return "", false
+	case rule.Then == config.NoDataPromote && !unreachable:
+		// An outage of Prometheus says nothing of how quiet the service is, so it never promotes.
+		return fmt.Sprintf("unjudged after %s, as noData.then is Promote: %s", rule.After.Duration, j.Message), true
+	}
+	return "", d.waitWithFigures(config.ReasonHeldWithoutData, "%s is held, unjudged for over %s: %s. It goes on by itself when there is data; or run `perch promote %s` or `perch abort %[4]s`",
+		d.position(), rule.After.Duration, j.Message, d.policy.Name)
+}
+
+// waitWithFigures is wait for a message whose figures change with every scrape. It is renewed only with the measurements.
+func (d *decision) waitWithFigures(reason, format string, args ...any) bool {
+	if was := d.Run().Status; was.Reason == reason && !d.measured && d.WriteError == "" {
+		return d.wait(reason, "%s", was.Message)
+	}
+	return d.wait(reason, format, args...)
+}

@@ -1,0 +1,146 @@
+package decide
+
+import (
+	"fmt"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+)
+
+const reasonRolledBack = "RolledBack"
+
+// guard looks after an attached Deployment between releases, and starts the next one.
+func (d *decision) guard() {
+	d.wait("Checking", "looking at a change to Deployment %s", d.dep.Name)
+	if !d.unlabel(d.dep) {
+		return
+	}
+	if !d.dep.Spec.Paused && !d.templateAccepted() {
+		d.acceptBypass()
+		return
+	}
+	copies, stamped := d.stampConfig()
+	if !stamped {
+		return
+	}
+	if r := d.policy.Status.Rejected; r != nil && (!workload.SameTemplate(r.Revision.Template, d.dep.Spec.Template) || d.retried(r.Run)) {
+		d.policy.Status.Rejected = nil
+	}
+	if d.templateAccepted() {
+		d.rest(copies)
+	} else {
+		d.considerRelease(copies)
+	}
+}
+
+func (d *decision) retried(name string) bool {
+	run := named(d.Runs, name)
+	return run != nil && run.Spec.Retry
+}
+
+// templateAccepted also compares with the stable ReplicaSet, since an upgraded
+// API server adds its new defaults to both, but not to the copy in the status.
+func (d *decision) templateAccepted() bool {
+	accepted := d.policy.Status.Accepted
+	if accepted == nil || d.dep == nil {
+		return false
+	}
+	stable := d.stable()
+	return workload.SameTemplate(accepted.Template, d.dep.Spec.Template) ||
+		stable != nil && workload.SameTemplate(stable.Spec.Template, d.dep.Spec.Template)
+}
+
+// rest lets a Deployment with the accepted template behave as if Perch were not there.
+func (d *decision) rest(copies []config.ConfigCopy) {
+	if !d.unhold() {
+		return
+	}
+	accepted := d.policy.Status.Accepted
+	if current := d.current(); current != nil {
+		kept := accepted.Config
+		*accepted = workload.RevisionOf(current)
+		accepted.Config = kept
+	}
+	if d.running() != nil {
+		d.tidyConfig(copies)
+	}
+	if p := d.problem(); p != nil {
+		d.stalled(p.reason, "%s. Until then, a new version would be held", p.message)
+		return
+	}
+	d.ready("Guarding", "%s is stable", images(*accepted))
+	if was := meta.FindStatusCondition(d.Policy.Status.Conditions, config.ConditionReady); was != nil && was.Reason == "Attaching" {
+		d.event(d.Policy, "Attached", fmt.Sprintf("Guarding Deployment %s, with %s as stable", d.dep.Name, images(*accepted)))
+	}
+}
+
+// unhold takes Perch's pause away, and only Perch's. The caller has seen that the template is accepted.
+func (d *decision) unhold() bool {
+	if stable := d.stable(); stable != nil && !change(d, stable, "use the live configuration again", workload.Thaw) {
+		return false
+	}
+	if workload.Held(d.dep) && workload.MarkedFailed(d.dep) {
+		return false // Reporting clears it. Once unpaused, it would stay.
+	}
+	return change(d, d.dep, "its template is accepted", func(dep *appsv1.Deployment) {
+		dep.Spec.Paused = workload.PausedByUser(dep)
+		delete(dep.Annotations, stamp.Held)
+	})
+}
+
+// acceptBypass follows a template that went out while admission was switched off, as in an emergency.
+func (d *decision) acceptBypass() {
+	running := d.running()
+	if running == nil {
+		d.wait("Bypassed", "a template went out past the hold: Perch guards Deployment %s again once that rollout has finished", d.dep.Name)
+		return
+	}
+	d.policy.Status.Accepted, d.policy.Status.Rejected = new(workload.RevisionOf(running)), nil
+	d.warn(d.Policy, "Bypassed", fmt.Sprintf("%s went out past the hold, unjudged, and is now stable", images(*d.policy.Status.Accepted)))
+}
+
+// considerRelease deals with a paused Deployment whose template is not the accepted one.
+func (d *decision) considerRelease(copies []config.ConfigCopy) {
+	settled := d.protectStable()
+	candidate := workload.NewRevision(d.dep)
+	candidate.Config = copies
+	rejected, p := d.policy.Status.Rejected, d.problem()
+	switch {
+	case rejected != nil:
+		d.stalled(reasonRolledBack, "%s was rolled back by run %s: %s. %s is serving. Deploy a fix, or run `perch undo %s` or `perch retry %[5]s`",
+			images(candidate), rejected.Run, rejected.Message, images(*d.policy.Status.Accepted), d.policy.Name)
+	case workload.PausedByUser(d.dep):
+		d.ready("PausedByUser", "Deployment %s is paused by its user: the release of %s starts when it is resumed", d.dep.Name, images(candidate))
+	case p != nil:
+		d.stalled(p.reason, "%s is held: %s", images(candidate), p.message)
+	case settled:
+		d.startRun(candidate)
+	}
+}
+
+func (d *decision) startRun(candidate config.Revision) {
+	number := d.policy.Status.Runs + 1
+	run := &config.RolloutRun{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: d.policy.Namespace, Name: fmt.Sprintf("%s-%d", d.policy.Name, number),
+			Labels:          map[string]string{stamp.Policy: d.policy.Name},
+			Finalizers:      []string{stamp.Finalizer},
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(d.policy, config.GroupVersion.WithKind("RolloutPolicy"))},
+		},
+		Spec: config.RolloutRunSpec{
+			PolicyName: d.policy.Name, Number: number, Policy: d.spec,
+			Stable: *d.policy.Status.Accepted, Candidate: candidate,
+		},
+	}
+	run.Spec.Policy.Workload = d.policy.Status.Workload
+	d.wait("Starting", "starting run %s for %s", run.Name, images(candidate))
+	d.do(Create, run, "the template is new")
+}
+
+func images(r config.Revision) string { return strings.Join(r.Images, ", ") }

@@ -1,0 +1,141 @@
+package decide
+
+import (
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+)
+
+// promote brings the user's own Services and routes to lead to the candidate. Until it commits, the run can still go back.
+func (d *decision) promote() {
+	if !d.marked(markSized) && !d.sizedForHandOver() {
+		return
+	}
+	d.since(markSized)
+	if !d.openServices() || !d.closeRoutes() {
+		return
+	}
+	if !d.removeTwins() {
+		d.wait("RestoringRoutes", "removing the candidate's own Service")
+		return
+	}
+	d.run.Status.CommittedAt = d.now()
+	d.wait("HandingOver", "handing the candidate's pods to Deployment %s", d.dep.Name)
+}
+
+// sizedForHandOver gives the candidate at least maxSurge pods. With fewer, the paused
+// Deployment would make up the difference at the hand-over by starting old ones.
+func (d *decision) sizedForHandOver() bool {
+	replicas := workload.Replicas(d.dep)
+	pods := max(d.neededPods(), min(replicas, workload.MaxSurge(d.dep)))
+	pinned := d.pin(d.servingHash())
+	_, _ = d.shift(d.serving()) // A route that no longer takes the edit is about to lose it anyway.
+	if !pinned && d.candidate() == nil {
+		return d.wait("WaitingForPods", "starting the candidate")
+	}
+	if sized := d.sizeCandidate(pods); !d.candidateReady(pods) {
+		return false
+	} else if !sized {
+		return d.wait("WaitingForPods", "resizing the candidate")
+	}
+	return true
+}
+
+// openServices lets the user's Services reach the candidate: beside stable in a canary, in its place in blue/green.
+func (d *decision) openServices() bool {
+	hash, candidate := "", d.pods(d.candidate()).Ready()
+	open := d.reaches(d.spec.Service, candidate) >= candidate.Count()
+	wait := d.spec.Timing.Settle.Get()
+	if d.spec.BlueGreen != nil {
+		// The previous pods stop at the hand-over, so they must have drained by then.
+		hash, wait = d.run.Spec.Candidate.Hash, wait+d.spec.Timing.Drain.Get()
+		open = open && d.reaches(d.spec.Service, d.pods(d.stable())) == 0
+	}
+	if candidate.Count() == 0 && workload.Replicas(d.dep) > 0 {
+		d.conclude(config.PhaseRolledBack, "CandidateUnavailable", "",
+			"the candidate lost its ready pods during promotion: "+workload.WhyNotReady(d.candidate(), d.pods(d.candidate())))
+		return false
+	}
+	if hash != "" {
+		d.run.Status.Weight = 100
+	}
+	open = d.pin(hash) && (open || d.service(d.spec.Service) == nil)
+	if !d.after(open, markOpening, markOpened, wait) {
+		return d.wait("OpeningService", "letting Service %s reach the candidate's pods", d.spec.Service)
+	}
+	return true
+}
+
+func (d *decision) closeRoutes() bool {
+	restored := d.restoreRoutes() && d.unseenRoute() == ""
+	if d.spec.BlueGreen != nil && restored {
+		return true
+	}
+	if !d.after(restored, markRoutesChanged, markRoutesSeen, d.spec.Timing.Settle.Get()) {
+		return d.wait("RestoringRoutes", "restoring the routes")
+	}
+	return true
+}
+
+// finishPromotion runs from the point of no return: the Deployment takes the candidate's ReplicaSet, and finishes natively.
+func (d *decision) finishPromotion() {
+	d.wait("HandingOver", "handing the candidate's pods to the Deployment")
+	if d.guarded() == nil {
+		d.run.Status.ServingStep = 0
+		if d.clearAway("", false) {
+			d.end()
+		}
+		return
+	}
+	d.policy.Status.Accepted, d.policy.Status.Rejected = d.run.Spec.Candidate.DeepCopy(), nil
+	if !d.handOver() {
+		return
+	}
+	old := slices.DeleteFunc(d.active(), func(rs *appsv1.ReplicaSet) bool { return rs == d.candidate() })
+	if d.spec.BlueGreen != nil && !d.retire(old) || !d.pin("") {
+		return
+	}
+	if _, stamped := d.stampConfig(); !stamped || d.templateAccepted() && !d.unhold() {
+		return
+	}
+	// Paused again, the Deployment will not finish by itself: the next release settles it.
+	if len(old) > 0 && !d.dep.Spec.Paused && !d.leaving() && d.run.DeletionTimestamp == nil && !workload.MarkedFailed(d.dep) {
+		d.wait("ReplacingPods", "Deployment %s is replacing the last old pods", d.dep.Name)
+		return
+	}
+	d.end()
+}
+
+func (d *decision) handOver() bool {
+	rs := d.candidate()
+	if rs == nil || !d.labelled(rs) {
+		return true
+	}
+	// The guard forbids a change of owner, unless the same write lifts it.
+	return change(d, rs, "hand it to the Deployment", func(rs *appsv1.ReplicaSet) {
+		delete(rs.Labels, stamp.Guard)
+		delete(rs.Labels, stamp.Policy)
+		workload.Resize(rs, d.dep, min(workload.Size(rs), workload.Replicas(d.dep)))
+		workload.HandTo(rs, d.dep, d.history(d.dep))
+	})
+}
+
+// retire stops the previous pods of a blue/green run while the Services are still pinned past them.
+func (d *decision) retire(old []*appsv1.ReplicaSet) bool {
+	if len(old) == 0 {
+		if len(d.pinned()) == 0 || d.lasted(markStopping, d.spec.Timing.Settle.Get()) {
+			return true
+		}
+	} else if d.candidate() == nil {
+		return true // There is nothing to keep the Services on.
+	}
+	d.pin(d.run.Spec.Candidate.Hash)
+	for _, rs := range old {
+		d.resize(rs, 0, "its traffic has gone")
+	}
+	return d.wait("ReplacingPods", "stopping the previous pods")
+}

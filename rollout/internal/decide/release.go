@@ -1,0 +1,202 @@
+package decide
+
+import (
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/steps"
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+	"github.com/perch-delivery/perch/traffic"
+)
+
+// release takes the active run one move further.
+func (d *decision) release() {
+	status := &d.run.Status
+	if status.Phase == "" {
+		status.Phase = config.PhasePreparing
+		d.event(d.Run(), "Started", fmt.Sprintf("Releasing %s in place of %s", images(d.run.Spec.Candidate), images(d.run.Spec.Stable)))
+	}
+	if status.Phase.Ended() {
+		d.close()
+		return
+	}
+	if status.CommittedAt != nil {
+		d.finishPromotion()
+		return
+	}
+	if status.Verdict == nil || status.Verdict.Outcome == config.PhasePromoted {
+		d.interrupt()
+	}
+	if status.Verdict == nil {
+		d.measure()
+		d.judge()
+	}
+	switch {
+	case status.Verdict == nil:
+		d.progress()
+	case status.Verdict.Outcome == config.PhasePromoted:
+		d.promote()
+	default:
+		d.withdraw()
+	}
+	// Last, so that nothing here can hold up a rollback.
+	if d.guarded() != nil && d.dep.Spec.Paused && !d.templateAccepted() && status.CommittedAt == nil {
+		state := d.state
+		d.stampConfig()
+		d.protectStable()
+		d.state = state
+	}
+}
+
+// interrupt ends a run for reasons outside the candidate's behaviour.
+func (d *decision) interrupt() {
+	switch passed := d.run.Status.Verdict != nil; {
+	case d.leaving():
+		d.conclude(config.PhaseSuperseded, "Detached", "", "the policy no longer guards the Deployment")
+	case d.dep == nil || d.guarded() == nil:
+		d.conclude(config.PhaseSuperseded, "DeploymentGone", "", "the Deployment was deleted")
+	case !d.dep.Spec.Paused:
+		d.conclude(config.PhaseSuperseded, "Bypassed", "", "the Deployment was resumed past the hold")
+	case d.templateAccepted():
+		d.conclude(config.PhaseSuperseded, "Reverted", "", "the template went back to the stable one")
+	case d.run.Spec.Abort:
+		d.conclude(config.PhaseRolledBack, "Aborted", "", "aborted by command")
+	case d.run.DeletionTimestamp != nil:
+		d.conclude(config.PhaseRolledBack, "RunDeleted", "", "the run was deleted before its verdict")
+	case passed:
+		// A candidate that has passed is promoted; a newer template gets the next run.
+	case !workload.SameTemplate(d.dep.Spec.Template, d.run.Spec.Candidate.Template):
+		d.conclude(config.PhaseSuperseded, "NewerTemplate", "", "a newer template arrived ("+images(workload.NewRevision(d.dep))+")")
+	case d.run.Spec.Promote:
+		d.conclude(config.PhasePromoted, "PromotedByCommand", "", "promoted by command, without the remaining steps")
+	}
+}
+
+// judge rolls back a candidate that has failed, unless that would leave nothing to serve.
+func (d *decision) judge() {
+	reason, check, message := d.failure()
+	if reason == "" {
+		return
+	}
+	if d.run.Status.Weight > 0 && d.stableDown() && d.pods(d.candidate()).Ready().Count() > 0 {
+		d.wait(config.ReasonStableDown, "%s, but stable has no ready pod to go back to. Deploy a fix, or run `perch abort %s` or `perch promote %[2]s`",
+			message, d.policy.Name)
+		return
+	}
+	d.conclude(config.PhaseRolledBack, reason, check, message)
+}
+
+func (d *decision) failure() (reason, check, message string) {
+	pods := d.pods(d.candidate())
+	if crash := pods.CrashLoop(); crash != "" {
+		return "CandidateCrashing", "", "the candidate is crash-looping: " + crash
+	}
+	if d.lostReadiness(pods) {
+		return "CandidateUnavailable", "", "the candidate's pods stopped being ready once they had traffic: " + workload.WhyNotReady(d.candidate(), pods)
+	}
+	if j := d.Judgement; j.Verdict == judge.Fail {
+		return j.Reason, j.Check, j.Message
+	}
+	if hook := d.failedHook(); hook != nil {
+		return "HookFailed", hook.Name, fmt.Sprintf("hook %s failed: %s", hook.Name, hook.Message)
+	}
+	for _, route := range d.Routes {
+		if refusal := traffic.Refusal(route); refusal != "" && d.run.Status.ServingStep > 0 {
+			if d.lasted(markRefused, d.spec.Timing.Settle.Get()) {
+				return "RouteRefused", "", fmt.Sprintf("the gateway cannot use the candidate in %s: %s", describe(route), refusal)
+			}
+			return "", "", ""
+		}
+	}
+	d.unmark(markRefused)
+	return "", "", ""
+}
+
+// lostReadiness tells pods that failed under traffic from pods that were only deleted and are being replaced.
+func (d *decision) lostReadiness(pods workload.Pods) bool {
+	status := d.run.Status
+	if status.ServingStep == 0 || pods.Ready().Count() > 0 {
+		return false
+	}
+	for _, pod := range pods.Live() {
+		if pod.CreationTimestamp.Time.Before(status.Steps[status.ServingStep-1].StartedAt.Time) {
+			return true
+		}
+	}
+	return false
+}
+
+// conclude records the verdict. Acting on it starts afresh, from no marks.
+func (d *decision) conclude(outcome config.Phase, reason, check, message string) {
+	status := &d.run.Status
+	status.Verdict = &config.Verdict{Outcome: outcome, Reason: reason, Check: check, Message: message, At: *d.now()}
+	status.Marks, status.Evictions = nil, nil
+	d.recordMeasurements()
+	if n := status.Step; n > 0 && status.Steps[n-1].EndedAt == nil {
+		status.Steps[n-1].EndedAt = d.now()
+	}
+	switch outcome {
+	case config.PhasePromoted:
+		status.Phase = config.PhasePromoting
+	case config.PhaseRolledBack:
+		status.Phase = config.PhaseRollingBack
+		d.warn(d.Run(), "RollingBack", message)
+	default:
+		status.Phase = config.PhaseSuperseding
+	}
+	d.wait(string(status.Phase), "acting on the verdict")
+}
+
+// end puts the run in its last phase.
+func (d *decision) end() {
+	status, verdict := &d.run.Status, d.run.Status.Verdict
+	status.Phase, status.Reason, status.Message = verdict.Outcome, verdict.Reason, verdict.Message
+	status.EndedAt, status.Marks, status.Evidence = d.now(), nil, nil
+	status.ServingStep, status.Weight = 0, 0
+	if verdict.Outcome == config.PhasePromoted {
+		status.Weight = 100
+	}
+	d.queueEndHooks()
+	d.wait("Ending", "run %s has ended", d.run.Name)
+	report := d.event
+	if verdict.Outcome == config.PhaseRolledBack {
+		report = d.warn
+	}
+	text := fmt.Sprintf("%s: %s", images(d.run.Spec.Candidate), verdict.Message)
+	report(d.Run(), string(verdict.Outcome), text)
+	if d.dep != nil {
+		report(d.dep, string(verdict.Outcome), fmt.Sprintf("Run %s of %s", d.run.Name, text))
+	}
+}
+
+// close copies what must outlive the run's record to the policy, and then lets the record go.
+func (d *decision) close() {
+	d.wait("Ending", "run %s has ended", d.run.Name)
+	if d.run.Status.Phase == config.PhaseRolledBack {
+		d.policy.Status.Rejected = &config.Rejection{Revision: d.run.Spec.Candidate, Run: d.run.Name, Message: d.run.Status.Message}
+	}
+	d.dropFinalizer(d.Run())
+}
+
+// candidate is the run's ReplicaSet, before or after the hand-over, or nil.
+func (d *decision) candidate() *appsv1.ReplicaSet {
+	rs := named(d.ReplicaSets, d.run.Spec.Candidate.ReplicaSet)
+	if rs == nil || !d.labelled(rs) && d.run.Status.CommittedAt == nil {
+		return nil
+	}
+	return rs
+}
+
+// serving is the step whose traffic is in force, with the weight that it has now, or the zero step.
+func (d *decision) serving() steps.Step {
+	status := d.run.Status
+	if status.ServingStep == 0 {
+		return steps.Step{}
+	}
+	step := steps.Of(d.spec)[status.ServingStep-1]
+	step.Weight = status.Weight
+	return step
+}

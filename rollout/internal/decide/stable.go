@@ -1,0 +1,115 @@
+package decide
+
+import (
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+)
+
+// stable is the accepted version's ReplicaSet, or nil.
+func (d *decision) stable() *appsv1.ReplicaSet {
+	if accepted := d.policy.Status.Accepted; accepted != nil {
+		for _, rs := range d.history(d.dep) {
+			if rs.Name == accepted.ReplicaSet {
+				return rs
+			}
+		}
+	}
+	return nil
+}
+
+// protectStable makes sure that a paused Deployment runs the accepted version, and can start no other.
+func (d *decision) protectStable() bool {
+	stable, accepted := d.stable(), *d.policy.Status.Accepted
+	done := true
+	var others []*appsv1.ReplicaSet
+	for _, rs := range d.history(d.dep) {
+		switch {
+		case rs == stable:
+		case workload.Active(rs):
+			others = append(others, rs)
+		case stable == nil || !rs.CreationTimestamp.Before(&stable.CreationTimestamp) || d.holdsTemplate(rs):
+			// Scaled up from zero, a paused Deployment starts the ReplicaSet with its template, or else its newest.
+			d.do(Delete, rs, "a held Deployment could start it in place of stable")
+			done = false
+		}
+	}
+	replicas := workload.Replicas(d.dep)
+	switch {
+	case stable == nil && replicas > 0:
+		// With no revision history, the Deployment controller deletes it at zero replicas.
+		rs := workload.NewReplicaSet(d.dep, accepted, replicas)
+		workload.HandTo(rs, d.dep, d.history(d.dep))
+		workload.Freeze(rs, accepted.Config)
+		d.do(Create, rs, "stable's ReplicaSet is gone")
+		return false
+	case stable == nil:
+		return done
+	case !change(d, stable, "keep the accepted configuration", func(rs *appsv1.ReplicaSet) { workload.Freeze(rs, accepted.Config) }):
+		return false
+	case len(others) > 0:
+		d.settle(stable, others[0])
+		return false
+	}
+	return done
+}
+
+func (d *decision) holdsTemplate(rs *appsv1.ReplicaSet) bool {
+	return workload.SameTemplate(workload.RevisionOf(rs).Template, d.dep.Spec.Template)
+}
+
+// settle finishes a native rollout that a new hold has frozen with two versions running.
+//
+// A paused Deployment keeps the sum of its ReplicaSets at replicas+maxSurge, by resizing the
+// largest. So Perch changes only the smaller one, and the Deployment controller does the rest.
+func (d *decision) settle(stable, old *appsv1.ReplicaSet) {
+	d.wait("Settling", "finishing the rollout of %s first: %d old pods are left", images(*d.policy.Status.Accepted), workload.Size(old))
+	if d.run == nil && stable.Status.AvailableReplicas == 0 && old.Status.AvailableReplicas > 0 && d.pods(stable).Fault() != "" {
+		// Finishing would take the only pods that work, so they are what a release must be judged against.
+		d.policy.Status.Accepted = new(workload.RevisionOf(old))
+		d.warn(d.Policy, "StableReplaced", "The promoted version has no ready pod, so "+images(*d.policy.Status.Accepted)+" is stable again")
+		return
+	}
+	active := d.active()
+	var total, available int32
+	for _, rs := range active {
+		total, available = total+workload.Size(rs), available+rs.Status.AvailableReplicas
+	}
+	replicas := workload.Replicas(d.dep)
+	resizing := slices.ContainsFunc(active, func(rs *appsv1.ReplicaSet) bool {
+		return rs.Status.ObservedGeneration < rs.Generation || rs.Status.Replicas != workload.Size(rs)
+	})
+	if resizing || workload.Size(stable) > 0 && total != replicas+workload.MaxSurge(d.dep) {
+		return
+	}
+	// Pods that are not available go first, and cost nothing.
+	spare := max(0, available-(replicas-workload.MaxUnavailable(d.dep))) + workload.Size(old) - old.Status.AvailableReplicas
+	lead := workload.Size(old) - workload.Size(stable)
+	switch {
+	case workload.Size(stable) == 0:
+		d.resize(stable, max(1, min(replicas, workload.MaxSurge(d.dep))), "start the accepted version")
+	case lead > 0 && workload.Size(stable) < replicas:
+		d.resize(stable, workload.Size(stable)+min(spare, lead), "finish its rollout")
+	default:
+		d.resize(old, max(0, workload.Size(old)-spare), "finish the rollout of its successor")
+	}
+}
+
+func (d *decision) resize(rs *appsv1.ReplicaSet, size int32, why string) bool {
+	return change(d, rs, why, func(rs *appsv1.ReplicaSet) { workload.Resize(rs, d.dep, size) })
+}
+
+// startupGrace is how long stable may have no ready pod, for no visible reason, before it counts as down.
+const startupGrace = time.Minute
+
+// stableDown reports whether stable serves nothing and is not merely starting.
+func (d *decision) stableDown() bool {
+	pods := d.pods(d.stable()).Live()
+	if pods.Count() == 0 || pods.Ready().Count() > 0 {
+		return false
+	}
+	return pods.Fault() != "" || d.reached(pods.UnreadySince().Add(startupGrace))
+}

@@ -1,0 +1,246 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/rollout/internal/decide"
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+	"github.com/perch-delivery/perch/traffic"
+)
+
+// observation reads one policy's World. Each part depends on those before it.
+type observation struct {
+	*reconciler
+	*decide.World
+	from client.Reader
+	key  types.NamespacedName
+	// earlier is the World of a moment ago, if this is the second read of a pass.
+	earlier *decide.World
+}
+
+func (r *reconciler) observe(ctx context.Context, from client.Reader, key types.NamespacedName, earlier *decide.World) (*decide.World, error) {
+	o := &observation{reconciler: r, from: from, key: key, earlier: earlier, World: &decide.World{WriteError: r.lastingRefusal(key)}}
+	// Deployments come before the policy. The hold writes them in the other order, so a
+	// Deployment whose failure it has cleared is never seen beside the policy from before.
+	for _, read := range []func(context.Context) error{
+		o.readDeployments, o.readPolicy, o.readServices, o.readReplicaSets, o.readRoutes, o.readSurroundings, o.readPods, o.readConfig,
+	} {
+		if err := read(ctx); err != nil {
+			return nil, err
+		}
+	}
+	o.Now = r.clock.Now()
+	if question, asked := decide.Question(o.World); asked {
+		o.Judgement = r.judges.Look(key, o.Run().UID, question)
+	} else {
+		r.judges.Forget(key)
+	}
+	return o.World, nil
+}
+
+func (o *observation) list(ctx context.Context, from client.Reader, into client.ObjectList, options ...client.ListOption) error {
+	return from.List(ctx, into, append(options, client.InNamespace(o.key.Namespace), client.UnsafeDisableDeepCopy)...)
+}
+
+func (o *observation) own() client.ListOption { return client.MatchingLabels{stamp.Policy: o.key.Name} }
+
+// exists reads one object, and reports whether there is one.
+func exists(ctx context.Context, from client.Reader, key types.NamespacedName, into client.Object) (bool, error) {
+	err := from.Get(ctx, key, into)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (o *observation) readDeployments(ctx context.Context) error {
+	var list appsv1.DeploymentList
+	err := o.list(ctx, o.from, &list)
+	o.Deployments = list.Items
+	return err
+}
+
+func (o *observation) readPolicy(ctx context.Context) error {
+	o.Policy = &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: o.key.Namespace, Name: o.key.Name}}
+	found, err := exists(ctx, o.from, o.key, o.Policy)
+	if err != nil {
+		return err
+	}
+	o.Gone = !found
+	var runs config.RolloutRunList
+	err = o.list(ctx, o.from, &runs, o.own())
+	o.Runs = runs.Items
+	slices.SortFunc(o.Runs, func(a, b config.RolloutRun) int { return cmp.Compare(a.Spec.Number, b.Spec.Number) })
+	return err
+}
+
+func (o *observation) readServices(ctx context.Context) error {
+	var list corev1.ServiceList
+	err := o.list(ctx, o.from, &list)
+	o.Services = list.Items
+	slices.SortFunc(o.Services, func(a, b corev1.Service) int { return cmp.Compare(a.Name, b.Name) })
+	return err
+}
+
+func (o *observation) readReplicaSets(ctx context.Context) error {
+	// The policy's own come first: a hand-over between the two reads moves one from that list to the other.
+	selectors := []labels.Selector{labels.SelectorFromValidatedSet(labels.Set{stamp.Policy: o.key.Name})}
+	if d := o.Subject(); d != nil {
+		selector, err := metav1.LabelSelectorAsSelector(d.Spec.Selector)
+		if err != nil {
+			return err
+		}
+		selectors = append(selectors, selector)
+	}
+	for _, selector := range selectors {
+		var list appsv1.ReplicaSetList
+		if err := o.list(ctx, o.from, &list, client.MatchingLabelsSelector{Selector: selector}); err != nil {
+			return err
+		}
+		o.ReplicaSets = merge(o.ReplicaSets, list.Items)
+	}
+	return nil
+}
+
+// readSurroundings always reads the cache: nothing that Perch writes depends on it being fresh.
+func (o *observation) readSurroundings(ctx context.Context) (err error) {
+	if o.SourceExists, err = exists(ctx, o.client, types.NamespacedName{Name: o.Spec().Analysis.Source}, &config.MetricSource{}); err != nil {
+		return err
+	}
+	if d := o.Subject(); d != nil && d.Labels[stamp.Policy] != "" && d.Labels[stamp.Policy] != o.key.Name {
+		rival := &config.RolloutPolicy{}
+		found, err := exists(ctx, o.from, types.NamespacedName{Namespace: o.key.Namespace, Name: d.Labels[stamp.Policy]}, rival)
+		if found {
+			o.Rival = rival.Name
+		}
+		return err
+	}
+	return nil
+}
+
+// readPods reads live. Caching every pod and endpoint of a cluster would cost far more than asking during a release.
+func (o *observation) readPods(ctx context.Context) error {
+	if !o.Busy() {
+		return nil
+	}
+	if o.earlier != nil && o.earlier.Busy() && sameRun(o.earlier.Run(), o.Run()) {
+		o.Pods, o.Slices = o.earlier.Pods, o.earlier.Slices
+		return nil
+	}
+	for _, selector := range o.podSelectors() {
+		var list corev1.PodList
+		if err := o.list(ctx, o.live, &list, client.MatchingLabelsSelector{Selector: selector}); err != nil {
+			return err
+		}
+		o.Pods = merge(o.Pods, list.Items)
+	}
+	var names []string
+	for _, service := range o.Watched() {
+		names = append(names, service.Name)
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	ofServices, err := labels.NewRequirement(discoveryv1.LabelServiceName, selection.In, names)
+	if err != nil {
+		return err
+	}
+	var list discoveryv1.EndpointSliceList
+	err = o.list(ctx, o.live, &list, client.MatchingLabelsSelector{Selector: labels.NewSelector().Add(*ofServices)})
+	o.Slices = list.Items
+	return err
+}
+
+func sameRun(a, b *config.RolloutRun) bool { return a != nil && b != nil && a.UID == b.UID }
+
+// podSelectors cover the subject's pods, a candidate's that has outlived it, and all that its Services select.
+func (o *observation) podSelectors() []labels.Selector {
+	var wanted []*metav1.LabelSelector
+	if d := o.Subject(); d != nil {
+		wanted = append(wanted, d.Spec.Selector)
+		for _, service := range o.Fronts(d.Spec.Template) {
+			wanted = append(wanted, &metav1.LabelSelector{MatchLabels: traffic.Selector(service)})
+		}
+	} else {
+		for _, rs := range o.ReplicaSets {
+			wanted = append(wanted, rs.Spec.Selector)
+		}
+	}
+	var selectors []labels.Selector
+	for _, want := range wanted {
+		selector, err := metav1.LabelSelectorAsSelector(want)
+		if err == nil && !slices.ContainsFunc(selectors, func(s labels.Selector) bool { return s.String() == selector.String() }) {
+			selectors = append(selectors, selector)
+		}
+	}
+	return selectors
+}
+
+// readConfig reads live, so that no Secret's contents stay in memory.
+func (o *observation) readConfig(ctx context.Context) error {
+	d := o.Subject()
+	if d == nil || !o.TracksConfig() {
+		return nil
+	}
+	if err := o.watchConfig(); err != nil {
+		return err
+	}
+	var configMaps corev1.ConfigMapList
+	var secrets corev1.SecretList
+	if err := cmp.Or(o.list(ctx, o.live, &configMaps, o.own()), o.list(ctx, o.live, &secrets, o.own())); err != nil {
+		return err
+	}
+	o.ConfigMaps, o.Secrets = configMaps.Items, secrets.Items
+	refs := workload.References(d.Spec.Template.Spec)
+	if accepted := o.Policy.Status.Accepted; accepted != nil && len(accepted.Config) == 0 {
+		refs = append(refs, workload.References(accepted.Template.Spec)...)
+	}
+	for _, ref := range refs {
+		var err error
+		if key := (types.NamespacedName{Namespace: o.key.Namespace, Name: ref.Name}); ref.Kind == workload.ConfigMap {
+			o.ConfigMaps, err = include(ctx, o.live, key, o.ConfigMaps)
+		} else {
+			o.Secrets, err = include(ctx, o.live, key, o.Secrets)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type object[T any] interface {
+	*T
+	client.Object
+}
+
+// include adds one object to all, if it exists.
+func include[T any, P object[T]](ctx context.Context, from client.Reader, key types.NamespacedName, all []T) ([]T, error) {
+	var obj T
+	found, err := exists(ctx, from, key, P(&obj))
+	if found {
+		all = merge[T, P](all, []T{obj})
+	}
+	return all, err
+}
+
+// merge returns both lists in order of name, with the later read of an object that is in both.
+func merge[T any, P object[T]](earlier, later []T) []T {
+	all := slices.Concat(later, earlier)
+	slices.SortStableFunc(all, func(a, b T) int { return cmp.Compare(P(&a).GetName(), P(&b).GetName()) })
+	return slices.CompactFunc(all, func(a, b T) bool { return P(&a).GetName() == P(&b).GetName() })
+}

@@ -1,0 +1,104 @@
+package rollout
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/rollout/internal/decide"
+)
+
+// reconciler works on one policy at a time, and is the only writer of that policy's traffic and pods.
+type reconciler struct {
+	// client reads from the cache; live does not.
+	client    client.Client
+	live      client.Reader
+	clientset kubernetes.Interface
+	events    events.EventRecorder
+	clock     clock.Clock
+	judges    *judge.Pool
+	// routeKinds are those that the cluster serves; with none, it has no Gateway API.
+	routeKinds []schema.GroupVersionKind
+	// watchConfig starts the watches on ConfigMaps and Secrets, which only some policies need.
+	watchConfig func() error
+
+	mu       sync.Mutex
+	refusals map[types.NamespacedName]refusal
+}
+
+// refusal is a write that keeps failing.
+type refusal struct {
+	since   time.Time
+	message string
+}
+
+const (
+	// refusalGrace keeps a passing fault out of a policy's status, where it would fail a pipeline.
+	refusalGrace = 10 * time.Second
+	// soon is when to look again after a write, in case no watch reports it.
+	soon = 250 * time.Millisecond
+)
+
+// Reconcile decides from the cache whether there is work. If there is, it decides again from a
+// fresh read: a resourceVersion protects the object being written, but not the others that the write depends on.
+func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	world, err := r.observe(ctx, r.client, req.NamespacedName, nil)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	plan := decide.Decide(world)
+	if plan.Writes() && !plan.Routine {
+		if world, err = r.observe(ctx, r.live, req.NamespacedName, world); err != nil {
+			return reconcile.Result{}, err
+		}
+		plan = decide.Decide(world)
+	}
+	err = r.act(ctx, plan)
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return reconcile.Result{RequeueAfter: soon / 5}, nil
+	}
+	recovered := r.noteRefusal(req.NamespacedName, err)
+	switch {
+	case err != nil:
+		return reconcile.Result{}, err
+	case recovered || plan.Writes() && !plan.Routine:
+		return reconcile.Result{RequeueAfter: soon}, nil
+	}
+	return reconcile.Result{RequeueAfter: plan.Recheck}, nil
+}
+
+// noteRefusal records how the last plan went, and reports whether a run of failures has ended.
+func (r *reconciler) noteRefusal(policy types.NamespacedName, err error) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	last, failing := r.refusals[policy]
+	if err == nil {
+		delete(r.refusals, policy)
+		return failing
+	}
+	if !failing {
+		last.since = r.clock.Now()
+	}
+	last.message = err.Error()
+	r.refusals[policy] = last
+	return false
+}
+
+func (r *reconciler) lastingRefusal(policy types.NamespacedName) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if last, failing := r.refusals[policy]; failing && r.clock.Since(last.since) > refusalGrace {
+		return last.message
+	}
+	return ""
+}

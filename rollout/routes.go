@@ -1,0 +1,116 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	gatewayv1beta1 "sigs.k8s.io/gateway-api/apis/v1beta1"
+
+	"github.com/perch-delivery/perch/traffic"
+)
+
+// Routes are indexed by the Services that they name, and by the policies whose edits they carry.
+const (
+	byBackend = "backend"
+	byEditor  = "editor"
+)
+
+// servedRouteKinds finds each kind of route at the version that the cluster prefers.
+func servedRouteKinds(mapper meta.RESTMapper) ([]schema.GroupVersionKind, error) {
+	var kinds []schema.GroupVersionKind
+	for _, kind := range []string{"HTTPRoute", "GRPCRoute", "TCPRoute", "TLSRoute"} {
+		mapping, err := mapper.RESTMapping(schema.GroupKind{Group: gatewayv1.GroupName, Kind: kind})
+		if meta.IsNoMatchError(err) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		kinds = append(kinds, mapping.GroupVersionKind)
+	}
+	return kinds, nil
+}
+
+func newRoute(kind schema.GroupVersionKind) *unstructured.Unstructured {
+	route := &unstructured.Unstructured{}
+	route.SetGroupVersionKind(kind)
+	return route
+}
+
+func indexRoutes(ctx context.Context, indexer client.FieldIndexer, kind schema.GroupVersionKind) error {
+	keys := func(names []types.NamespacedName) (keys []string) {
+		for _, name := range names {
+			keys = append(keys, name.String())
+		}
+		return keys
+	}
+	return cmp.Or(
+		indexer.IndexField(ctx, newRoute(kind), byBackend, func(o client.Object) []string { return keys(traffic.Backends(o.(*unstructured.Unstructured))) }),
+		indexer.IndexField(ctx, newRoute(kind), byEditor, func(o client.Object) []string { return keys(traffic.Editors(o)) }),
+	)
+}
+
+// readRoutes finds the routes in the cache, since they may be in any namespace, and reads each from the source in use.
+func (o *observation) readRoutes(ctx context.Context) error {
+	service := types.NamespacedName{Namespace: o.key.Namespace, Name: o.Spec().Service}
+	for _, kind := range o.routeKinds {
+		var found []unstructured.Unstructured
+		for _, filter := range []client.MatchingFields{{byBackend: service.String()}, {byEditor: o.key.String()}} {
+			list := &unstructured.UnstructuredList{}
+			list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+			if err := o.client.List(ctx, list, filter, client.UnsafeDisableDeepCopy); err != nil {
+				return err
+			}
+			found = append(found, list.Items...)
+		}
+		keys := make([]types.NamespacedName, len(found))
+		for i := range found {
+			keys[i] = client.ObjectKeyFromObject(&found[i])
+		}
+		slices.SortFunc(keys, func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) })
+		for _, key := range slices.Compact(keys) {
+			route := newRoute(kind)
+			if found, err := exists(ctx, o.from, key, route); err != nil {
+				return err
+			} else if found {
+				o.Routes = append(o.Routes, route)
+			}
+		}
+	}
+	if len(o.Routes) == 0 {
+		return nil
+	}
+	var grants gatewayv1beta1.ReferenceGrantList
+	if err := o.list(ctx, o.client, &grants); err != nil {
+		return err
+	}
+	o.Grants = grants.Items
+	return o.readFeatures(ctx)
+}
+
+func (o *observation) readFeatures(ctx context.Context) error {
+	o.Features = map[types.NamespacedName][]gatewayv1.FeatureName{}
+	for _, route := range o.Routes {
+		for _, key := range traffic.Gateways(route) {
+			gateway, class := &gatewayv1.Gateway{}, &gatewayv1.GatewayClass{}
+			if _, err := exists(ctx, o.client, key, gateway); err != nil {
+				return err
+			}
+			if _, err := exists(ctx, o.client, types.NamespacedName{Name: string(gateway.Spec.GatewayClassName)}, class); err != nil {
+				return err
+			}
+			o.Features[key] = nil
+			for _, feature := range class.Status.SupportedFeatures {
+				o.Features[key] = append(o.Features[key], feature.Name)
+			}
+		}
+	}
+	return nil
+}

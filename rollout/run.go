@@ -1,0 +1,106 @@
+// Package rollout is the Perch controller. It observes a policy's part of the cluster
+// into a plain value, decides in a pure function, and acts.
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	gatewayv1beta1 "sigs.k8s.io/gateway-api/apis/v1beta1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/hooks"
+	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/rollout/internal/admit"
+)
+
+// Options configure the controller.
+type Options struct {
+	// Namespace holds the controller's lease, and the Secrets of MetricSources. It is created if need be.
+	Namespace string
+	// WebhookAddress is the host and port on which the webhooks listen, and at which the API server reaches them.
+	WebhookAddress string
+}
+
+// Run runs the controller until ctx ends or it loses its lease.
+func Run(ctx context.Context, cluster *rest.Config, options Options) error {
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS = -1 // The API server's own fairness sets the pace; a rollback must not queue here.
+	clientset, err := kubernetes.NewForConfig(cluster)
+	if err != nil {
+		return err
+	}
+	self, err := introduce(ctx, clientset, options.Namespace)
+	if err != nil {
+		return err
+	}
+	server, endpoint, err := newWebhookServer(options.WebhookAddress)
+	if err != nil {
+		return err
+	}
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), config.AddToScheme(scheme), gatewayv1.Install(scheme), gatewayv1beta1.Install(scheme)); err != nil {
+		return err
+	}
+	mgr, err := manager.New(cluster, manager.Options{
+		Scheme:        scheme,
+		Client:        client.Options{FieldOwner: stamp.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
+		WebhookServer: server,
+		Metrics:       metricsserver.Options{BindAddress: "0"},
+
+		LeaderElection: true, LeaderElectionID: "perch", LeaderElectionNamespace: options.Namespace, LeaderElectionReleaseOnCancel: true,
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := mgr.GetRESTMapper().RESTMapping(config.GroupVersion.WithKind("RolloutPolicy").GroupKind()); meta.IsNoMatchError(err) {
+		return errors.New("the cluster lacks Perch's CRDs: run `kubectl apply --server-side -f deploy/chart/crds`")
+	}
+
+	now := clock.RealClock{}
+	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self}
+	webhooks.Serve(mgr.GetWebhookServer())
+	// Only the leader registers, since each replica has an address of its own.
+	register := manager.RunnableFunc(func(ctx context.Context) error { return admit.Register(ctx, mgr.GetClient(), endpoint) })
+	if err := errors.Join(
+		mgr.Add(register),
+		setupReconciler(ctx, mgr, clientset, options.Namespace, now),
+		judge.SetupSources(mgr, options.Namespace),
+		hooks.Setup(mgr, now),
+	); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+// introduce returns the controller's user name, and makes sure that its namespace exists.
+func introduce(ctx context.Context, clientset kubernetes.Interface, namespace string) (string, error) {
+	review, err := clientset.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil {
+		return "", fmt.Errorf("reaching the API server: %w", err)
+	}
+	namespaces := clientset.CoreV1().Namespaces()
+	if _, err := namespaces.Get(ctx, namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		_, err := namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+		if client.IgnoreAlreadyExists(err) != nil {
+			return "", fmt.Errorf("creating namespace %s: %w", namespace, err)
+		}
+	}
+	return review.Status.UserInfo.Username, nil
+}

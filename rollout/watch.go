@@ -1,0 +1,186 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	gatewayv1beta1 "sigs.k8s.io/gateway-api/apis/v1beta1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/traffic"
+)
+
+// workers is high because a pass mostly waits on the API server, and a rollback must not queue behind other policies.
+const workers = 32
+
+func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, namespace string, now clock.Clock) error {
+	kinds, err := servedRouteKinds(mgr.GetRESTMapper())
+	if err != nil {
+		return err
+	}
+	judged := make(chan event.GenericEvent, 1024)
+	r := &reconciler{
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder("perch"),
+		clock: now, routeKinds: kinds, refusals: map[types.NamespacedName]refusal{},
+		judges: judge.NewPool(mgr.GetClient(), mgr.GetAPIReader(), namespace, now, func(policy types.NamespacedName) {
+			select {
+			case judged <- event.GenericEvent{Object: &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: policy.Namespace, Name: policy.Name}}}:
+			case <-ctx.Done():
+			}
+		}),
+	}
+	each := handler.EnqueueRequestsFromMapFunc
+	b := builder.ControllerManagedBy(mgr).Named("rollout").For(&config.RolloutPolicy{}).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: workers,
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 10*time.Second),
+		}).
+		WatchesRawSource(source.Channel(judged, &handler.EnqueueRequestForObject{})).
+		Watches(&config.RolloutRun{}, each(labelOwner)).
+		Watches(&appsv1.Deployment{}, each(r.forWorkload)).
+		Watches(&appsv1.Deployment{}, each(r.neighbours), builder.WithPredicates(podLabelsChanged)).
+		Watches(&appsv1.ReplicaSet{}, each(r.forReplicaSet)).
+		Watches(&corev1.Service{}, each(r.forService)).
+		Watches(&config.MetricSource{}, each(r.neighbours), builder.WithPredicates(predicate.GenerationChangedPredicate{}))
+	for _, kind := range kinds {
+		if err := indexRoutes(ctx, mgr.GetFieldIndexer(), kind); err != nil {
+			return err
+		}
+		b = b.Watches(newRoute(kind), each(r.forRoute))
+	}
+	if len(kinds) > 0 {
+		b = b.Watches(&gatewayv1beta1.ReferenceGrant{}, each(r.neighbours)).
+			Watches(&gatewayv1.GatewayClass{}, each(r.neighbours)).
+			Watches(&gatewayv1.Gateway{}, each(r.everyone), builder.WithPredicates(predicate.GenerationChangedPredicate{}))
+	}
+	c, err := b.Build(r)
+	if err != nil {
+		return err
+	}
+	r.watchConfig = sync.OnceValue(func() error {
+		watch := func(kind string) error {
+			names := &metav1.PartialObjectMetadata{}
+			names.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind))
+			return c.Watch(source.Kind[client.Object](mgr.GetCache(), names, each(r.forConfig)))
+		}
+		return cmp.Or(watch("ConfigMap"), watch("Secret"))
+	})
+	return mgr.Add(r.judges)
+}
+
+// podLabelsChanged passes the changes that can make a Deployment share another's Service.
+var podLabelsChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*appsv1.Deployment), e.ObjectNew.(*appsv1.Deployment)
+	return !maps.Equal(before.Spec.Template.Labels, after.Spec.Template.Labels)
+}}
+
+func request(namespace, name string) reconcile.Request {
+	return reconcile.Request{NamespacedName: types.NamespacedName{Namespace: namespace, Name: name}}
+}
+
+// labelOwner also finds a policy that no longer exists, whose leftovers still need clearing.
+func labelOwner(_ context.Context, obj client.Object) []reconcile.Request {
+	if name := obj.GetLabels()[stamp.Policy]; name != "" {
+		return []reconcile.Request{request(obj.GetNamespace(), name)}
+	}
+	return nil
+}
+
+func editors(obj client.Object) (requests []reconcile.Request) {
+	for _, policy := range traffic.Editors(obj) {
+		requests = append(requests, reconcile.Request{NamespacedName: policy})
+	}
+	return requests
+}
+
+func (r *reconciler) policies(ctx context.Context, namespace string, keep func(*config.RolloutPolicy) bool) (requests []reconcile.Request) {
+	var list config.RolloutPolicyList
+	if err := r.client.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "listing policies")
+	}
+	for i := range list.Items {
+		if policy := &list.Items[i]; keep(policy) {
+			requests = append(requests, request(policy.Namespace, policy.Name))
+		}
+	}
+	return requests
+}
+
+// neighbours are the policies of an object's namespace, or all for an object that has none.
+func (r *reconciler) neighbours(ctx context.Context, obj client.Object) []reconcile.Request {
+	return r.policies(ctx, obj.GetNamespace(), func(*config.RolloutPolicy) bool { return true })
+}
+
+func (r *reconciler) everyone(ctx context.Context, _ client.Object) []reconcile.Request {
+	return r.neighbours(ctx, &corev1.Namespace{})
+}
+
+// forWorkload finds a Deployment's policy, and those that may be waiting to attach to it.
+func (r *reconciler) forWorkload(ctx context.Context, obj client.Object) []reconcile.Request {
+	return append(labelOwner(ctx, obj), r.policies(ctx, obj.GetNamespace(), func(p *config.RolloutPolicy) bool {
+		return p.Status.Workload == nil || p.Status.Workload.Name == obj.GetName()
+	})...)
+}
+
+func (r *reconciler) forReplicaSet(ctx context.Context, rs client.Object) []reconcile.Request {
+	owner := metav1.GetControllerOf(rs)
+	if owner == nil || owner.Kind != "Deployment" {
+		return labelOwner(ctx, rs)
+	}
+	return r.forWorkload(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: rs.GetNamespace(), Name: owner.Name}})
+}
+
+// forService finds the policies that name a Service, have edited or made it, or have pods that it selects.
+func (r *reconciler) forService(ctx context.Context, obj client.Object) []reconcile.Request {
+	selector := labels.SelectorFromValidatedSet(traffic.Selector(obj.(*corev1.Service)))
+	return slices.Concat(labelOwner(ctx, obj), editors(obj), r.policies(ctx, obj.GetNamespace(), func(p *config.RolloutPolicy) bool {
+		return p.Spec.Service == obj.GetName() || !meta.IsStatusConditionTrue(p.Status.Conditions, config.ConditionReady) ||
+			p.Status.Accepted != nil && selector.Matches(labels.Set(p.Status.Accepted.Template.Labels))
+	}))
+}
+
+func (r *reconciler) forRoute(ctx context.Context, route client.Object) []reconcile.Request {
+	requests := editors(route)
+	for _, service := range traffic.Backends(route.(*unstructured.Unstructured)) {
+		requests = append(requests, r.policies(ctx, service.Namespace, func(p *config.RolloutPolicy) bool { return p.Spec.Service == service.Name })...)
+	}
+	return requests
+}
+
+// forConfig finds the policies that track a ConfigMap or Secret. In a release, the template may name others than the accepted one does.
+func (r *reconciler) forConfig(ctx context.Context, obj client.Object) []reconcile.Request {
+	return r.policies(ctx, obj.GetNamespace(), func(p *config.RolloutPolicy) bool {
+		if !p.Spec.TrackConfig || p.Status.Accepted == nil {
+			return false
+		}
+		return !meta.IsStatusConditionTrue(p.Status.Conditions, config.ConditionReady) ||
+			slices.ContainsFunc(p.Status.Accepted.Config, func(c config.ConfigCopy) bool { return c.Name == obj.GetName() || c.Copy == obj.GetName() })
+	})
+}
