@@ -3,12 +3,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/perch-delivery/perch/internal/cli"
 )
 
 func main() {
@@ -17,8 +20,15 @@ func main() {
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "perch:", err)
-		os.Exit(1)
+		os.Exit(exitCode(err))
 	}
+}
+
+func exitCode(err error) int {
+	if exit, ok := errors.AsType[*cli.ExitError](err); ok {
+		return exit.Code
+	}
+	return 1
 }
 
 func newRootCommand() *cobra.Command {
@@ -32,5 +42,14 @@ func newRootCommand() *cobra.Command {
 		newControllerCommand(),
 		newVersionCommand(),
 	)
+	root.AddGroup(&cobra.Group{ID: "releases", Title: "Follow and steer releases:"})
+	for _, cmd := range []*cobra.Command{
+		newStatusCommand(), newHistoryCommand(), newWaitCommand(),
+		newApproveCommand(), newPromoteCommand(), newPauseCommand(), newResumeCommand(), newAbortCommand(),
+		newRetryCommand(), newRestartCommand(), newUndoCommand(),
+	} {
+		cmd.GroupID = "releases"
+		root.AddCommand(cmd)
+	}
 	return root
 }

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // Kubeconfigs that sign in by OIDC.
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/perch-delivery/perch/internal/cli"
+)
+
+// clusterFlags are kubectl's flags for choosing a cluster, a user and a namespace, and those that several commands share.
+type clusterFlags struct {
+	rules         *clientcmd.ClientConfigLoadingRules
+	overrides     clientcmd.ConfigOverrides
+	allNamespaces bool
+	timeout       time.Duration
+}
+
+// action is what a command does. The name is empty if the user gave none.
+type action func(ctx context.Context, s *cli.Session, name string) error
+
+// onPolicy makes cmd act on the policy that its argument names.
+func onPolicy(cmd *cobra.Command, run action) *clusterFlags {
+	f := &clusterFlags{rules: clientcmd.NewDefaultClientConfigLoadingRules()}
+	kubectl := pflag.NewFlagSet("", pflag.ContinueOnError)
+	kubectl.StringVar(&f.rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file")
+	clientcmd.BindOverrideFlags(&f.overrides, kubectl, clientcmd.RecommendedConfigOverrideFlags(""))
+	kubectl.VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = !slices.Contains([]string{"kubeconfig", "context", "namespace", "as"}, flag.Name)
+	})
+	cmd.Flags().AddFlagSet(kubectl)
+
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 || args[0] == "" {
+			return errors.New("give the name of a policy: perch status lists them")
+		}
+		return cobra.ExactArgs(1)(cmd, args)
+	}
+	cmd.ValidArgsFunction = f.completePolicy
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		name := append(args, "")[0]
+		if f.allNamespaces && name != "" {
+			return errors.New("a name needs one namespace: use -n in place of -A")
+		}
+		session, err := f.connect(cmd)
+		if err != nil {
+			return err
+		}
+		ctx := cmd.Context()
+		if f.timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, f.timeout)
+			defer cancel()
+		}
+		return cli.Explain(run(ctx, session, name))
+	}
+	return f
+}
+
+// onPolicies is onPolicy for a command that lists: the name is optional, and there are -A and -o.
+func onPolicies(cmd *cobra.Command, format *cli.Format, run action) {
+	f := onPolicy(cmd, run)
+	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Look in every namespace")
+	cmd.Flags().VarP(format, "output", "o", "Print the objects in place of text")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+func (f *clusterFlags) addTimeout(cmd *cobra.Command, fallback time.Duration, what string) {
+	cmd.Flags().DurationVar(&f.timeout, "timeout", fallback, "How long to wait for "+what+"; 0 is for ever")
+}
+
+func (f *clusterFlags) connect(cmd *cobra.Command) (*cli.Session, error) {
+	kubeconfig := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.rules, &f.overrides)
+	cluster, err := kubeconfig.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured: set KUBECONFIG or give --kubeconfig")
+	}
+	if err != nil {
+		return nil, err
+	}
+	namespace, given, err := kubeconfig.Namespace()
+	if err != nil {
+		return nil, err
+	}
+	if f.allNamespaces {
+		namespace = ""
+	}
+	session, err := cli.Connect(cluster, namespace, cmd.OutOrStdout())
+	if err != nil {
+		return nil, err
+	}
+	session.Scope = f.scope(given)
+	return session, nil
+}
+
+// scope repeats the flags without which a suggested command would go to another cluster or namespace.
+func (f *clusterFlags) scope(namespaceGiven bool) (flags string) {
+	if namespaceGiven {
+		flags += " -n " + f.overrides.Context.Namespace
+	}
+	if f.overrides.CurrentContext != "" {
+		flags += " --context " + f.overrides.CurrentContext
+	}
+	if f.rules.ExplicitPath != "" {
+		flags += " --kubeconfig " + f.rules.ExplicitPath
+	}
+	return flags
+}
+
+func (f *clusterFlags) completePolicy(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	f.overrides.Timeout = "5s"
+	session, err := f.connect(cmd)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	names, err := session.PolicyNames(cmd.Context())
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

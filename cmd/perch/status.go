@@ -1,0 +1,28 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perch-delivery/perch/internal/cli"
+)
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status [NAME]",
+		Short: "Show what Perch is doing, and why",
+		Example: `  perch status -A                # every policy at a glance
+  perch status checkout          # steps, measurements, checks and what to do next
+  perch status checkout --watch  # a line for each change`,
+	}
+	var format cli.Format
+	watch := cmd.Flags().BoolP("watch", "w", false, "Print a line whenever something changes")
+	onPolicies(cmd, &format, func(ctx context.Context, s *cli.Session, name string) error {
+		if *watch {
+			return s.Watch(ctx, name, format)
+		}
+		return s.Status(ctx, name, format)
+	})
+	return cmd
+}

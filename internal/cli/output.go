@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/perch-delivery/perch/internal/plain"
+)
+
+// Format is the value of an --output flag. Empty means text for people.
+type Format string
+
+// Set accepts json and yaml.
+func (f *Format) Set(value string) error {
+	if value != "json" && value != "yaml" {
+		return errors.New("use json or yaml")
+	}
+	*f = Format(value)
+	return nil
+}
+
+func (f *Format) String() string { return string(*f) }
+
+// Type names the value in help.
+func (*Format) Type() string { return "json|yaml" }
+
+// table prints rows in aligned columns.
+func (s *Session) table(rows [][]string) {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			row[i] = plain.Line(cell)
+		}
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
+	}
+	columns.Flush()
+	for line := range strings.Lines(text.String()) {
+		s.say("%s", strings.TrimRight(line, " \n"))
+	}
+}
+
+// list prints objects as kubectl get does, so that the API's types are the only format to know.
+func (s *Session) list(format Format, objects []client.Object) error {
+	list := metav1.List{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []runtime.RawExtension{}}
+	for _, obj := range objects {
+		list.Items = append(list.Items, runtime.RawExtension{Object: s.forOutput(obj)})
+	}
+	if format == "yaml" {
+		return s.yaml("", &list)
+	}
+	encoder := json.NewEncoder(s.out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(&list)
+}
+
+// stream prints one object of many: a line of JSON, or a YAML document.
+func (s *Session) stream(format Format, obj client.Object) error {
+	if format == "yaml" {
+		return s.yaml("---\n", s.forOutput(obj))
+	}
+	return json.NewEncoder(s.out).Encode(s.forOutput(obj))
+}
+
+func (s *Session) yaml(before string, obj runtime.Object) error {
+	text, err := yaml.Marshal(obj)
+	if err == nil {
+		_, err = fmt.Fprint(s.out, before, string(text))
+	}
+	return err
+}
+
+func (s *Session) forOutput(obj client.Object) client.Object {
+	if kind, err := s.client.GroupVersionKindFor(obj); err == nil {
+		obj.GetObjectKind().SetGroupVersionKind(kind)
+	}
+	obj.SetManagedFields(nil)
+	return obj
+}
+
+func pointers[T any, P interface {
+	*T
+	client.Object
+}](items []T) []client.Object {
+	objects := make([]client.Object, len(items))
+	for i := range items {
+		objects[i] = P(&items[i])
+	}
+	return objects
+}
+
+// place says where the session looks.
+func (s *Session) place() string {
+	if s.Namespace == "" {
+		return "any namespace"
+	}
+	return "namespace " + s.Namespace
+}
+
+// row puts the namespace before the cells if the session spans several.
+func (s *Session) row(namespace string, cells ...string) []string {
+	if s.Namespace == "" {
+		return append([]string{namespace}, cells...)
+	}
+	return cells
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/ownership"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+const restartedAt = "kubectl.kubernetes.io/restartedAt"
+
+// setTemplate changes a Deployment's pod template, unless the Deployment has changed since it was
+// read. It then gives up the fields that the write made it the owner of, since the next
+// server-side apply of the user's manifest would otherwise fail with a conflict.
+func (s *Session) setTemplate(ctx context.Context, deployment *appsv1.Deployment, template corev1.PodTemplateSpec) error {
+	before := deployment.DeepCopy().ManagedFields
+	if err := s.patch(ctx, deployment, func() { deployment.Spec.Template = template }); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	err := poll(ctx, func(ctx context.Context) (bool, error) {
+		return true, untilNoConflict(func() error {
+			var stored appsv1.Deployment
+			if err := s.client.Get(ctx, client.ObjectKeyFromObject(deployment), &stored); err != nil {
+				return err
+			}
+			return s.patch(ctx, &stored, func() { ownership.HandBackTemplate(&stored, fieldManager, before, restartedAt, stamp.Config) })
+		})
+	})
+	if err != nil {
+		//nolint:errorlint // A caller that saw a conflict here would change the template a second time.
+		return fmt.Errorf("the template is changed, but %s still owns its fields, so the next server-side apply may need --force-conflicts: %v", fieldManager, err)
+	}
+	return nil
+}
+
+// restarted returns the template as kubectl rollout restart would leave it.
+func restarted(template corev1.PodTemplateSpec, now time.Time) corev1.PodTemplateSpec {
+	template = *template.DeepCopy()
+	at := now.Format(time.RFC3339)
+	if template.Annotations[restartedAt] == at {
+		at = now.Format(time.RFC3339Nano)
+	}
+	metav1.SetMetaDataAnnotation(&template.ObjectMeta, restartedAt, at)
+	return template
+}
+
+// awaitRun returns the policy's first run of the template after those that it had started by r.
+func (s *Session) awaitRun(ctx context.Context, r release, template corev1.PodTemplateSpec) (run *config.RolloutRun, err error) {
+	err = poll(ctx, func(ctx context.Context) (bool, error) {
+		now, err := s.guarded(ctx, r.policy.Name)
+		switch {
+		case err != nil:
+			return false, err
+		case !sameAsWritten(now.deployment.Spec.Template, template):
+			return false, fmt.Errorf("someone changed the template of Deployment %s again: see %s", now.deployment.Name, s.command("status", r.policy))
+		case now.run == nil || now.run.Spec.Number <= r.policy.Status.Runs || !sameAsWritten(now.run.Spec.Candidate.Template, template):
+			return false, nil
+		}
+		run = now.run
+		return true, nil
+	})
+	return run, err
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"context"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+// Watch prints a line for each change of one policy and its runs, or with no name of all, until ctx ends.
+func (s *Session) Watch(ctx context.Context, name string, format Format) error {
+	var onlyPolicy []client.ListOption
+	if name != "" {
+		policy, err := s.policy(ctx, name)
+		if err != nil {
+			return err
+		}
+		name, onlyPolicy = policy.Name, []client.ListOption{client.MatchingFields{"metadata.name": policy.Name}}
+	}
+	runs, err := s.runs(ctx, name)
+	if err != nil {
+		return err
+	}
+	story := newStory(s)
+	for i := range runs {
+		if runs[i].Status.Phase.Ended() {
+			story.ofRun(&runs[i]) // Old news.
+		}
+	}
+
+	events := make(chan watch.Event)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.follow(ctx, events, &config.RolloutPolicyList{}, onlyPolicy...) })
+	group.Go(func() error { return s.follow(ctx, events, &config.RolloutRunList{}, runsOf(name)) })
+	group.Go(func() error {
+		for {
+			select {
+			case <-ctx.Done():
+				return nil
+			case event := <-events:
+				if err := s.tell(story.of(event), event, format); err != nil {
+					return err
+				}
+			}
+		}
+	})
+	return group.Wait()
+}
+
+func (s *Session) tell(lines []string, event watch.Event, format Format) error {
+	if obj, ok := event.Object.(client.Object); ok && format != "" && len(lines) > 0 {
+		return s.stream(format, obj)
+	}
+	for _, line := range lines {
+		s.say("%s", line)
+	}
+	return nil
+}
