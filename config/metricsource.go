@@ -106,6 +106,11 @@ type MetricSelector struct {
 	// +listType=atomic
 	// +optional
 	Unavailable []LabelPatterns `json:"unavailable,omitempty"`
+
+	// Ignore says which series to leave out, such as those of health probes.
+	// +listType=atomic
+	// +optional
+	Ignore []LabelPatterns `json:"ignore,omitempty"`
 }
 
 // MetricSourceAuth says how to authenticate to Prometheus. Use at most one of bearerToken, basic and oauth2.

@@ -72,6 +72,9 @@ func (s MetricSelector) validate(path *field.Path) field.ErrorList {
 	for i, patterns := range s.Unavailable {
 		errs = append(errs, patterns.validate(path.Child("unavailable").Index(i), nil)...)
 	}
+	for i, patterns := range s.Ignore {
+		errs = append(errs, patterns.validate(path.Child("ignore").Index(i), nil)...)
+	}
 	return errs
 }
 

@@ -2,34 +2,178 @@ package judge
 
 import (
 	"context"
+	"fmt"
+	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
-// Pool judges every active run. It does not read metrics yet, so every step stays Pending.
-type Pool struct{}
+// Pool judges every active run, each in a goroutine of its own, so that a slow Prometheus delays nothing else.
+type Pool struct {
+	connections *connections
+	clock       clock.Clock
+	notify      func(types.NamespacedName)
+	ctx         context.Context
+	cancel      context.CancelFunc
+	running     sync.WaitGroup
 
-// NewPool returns a pool, to be added to a manager.
-func NewPool(reader, secrets client.Reader, controllerNamespace string, clock clock.Clock, notify func(run types.NamespacedName)) *Pool {
-	return &Pool{}
+	mu   sync.Mutex
+	runs map[types.NamespacedName]*entry
 }
 
-// Start runs until ctx ends.
+// entry is what the controller and a run's goroutine share. The pool's lock guards request, result and unreadySince.
+type entry struct {
+	uid    types.UID
+	cancel context.CancelFunc
+	// wake tells the goroutine that a new step has begun.
+	wake chan struct{}
+
+	request      Request
+	result       Result
+	unreadySince time.Time
+}
+
+// NewPool returns a pool, to be added to a manager. It reads MetricSources through reader, and their Secrets
+// through secrets, in the controller's namespace. It calls notify after each look at a run.
+func NewPool(reader, secrets client.Reader, controllerNamespace string, clock clock.Clock, notify func(run types.NamespacedName)) *Pool {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Pool{
+		connections: &connections{reader: reader, secrets: secrets, namespace: controllerNamespace, clock: clock},
+		clock:       clock, notify: notify, ctx: ctx, cancel: cancel, runs: map[types.NamespacedName]*entry{},
+	}
+}
+
+// Start waits for ctx to end, and then stops judging.
 func (p *Pool) Start(ctx context.Context) error {
 	<-ctx.Done()
+	p.mu.Lock()
+	p.cancel()
+	p.mu.Unlock()
+	p.running.Wait()
 	return nil
 }
 
-// Look records the run's current step and returns the latest result.
+// Look records the run's current step and returns the latest result. It never waits for Prometheus.
 func (p *Pool) Look(run types.NamespacedName, uid types.UID, r Request) Result {
-	return Result{Verdict: Pending, Step: r.Step}
+	r.Analysis, r.Checkpoint = r.Analysis.WithDefaults(), r.Checkpoint.DeepCopy()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	e := p.runs[run]
+	if e == nil || e.uid != uid {
+		e = p.add(run, uid, r)
+	}
+	if r.stepKey() != e.request.stepKey() && e.result.Verdict != Fail {
+		e.result = pending(r, e.result)
+		select {
+		case e.wake <- struct{}{}:
+		default:
+		}
+	}
+	e.request = r
+	p.checkEndpoints(run, e)
+	result := e.result
+	result.Step, result.Measurements, result.Checkpoint = r.Step, *result.Measurements.DeepCopy(), result.Checkpoint.DeepCopy()
+	return result
+}
+
+func pending(r Request, last Result) Result {
+	return Result{Verdict: Pending, Reason: "AwaitingMetrics", Message: "waiting for the first look at this step's metrics", Step: r.Step, Checkpoint: last.Checkpoint}
+}
+
+func (p *Pool) add(run types.NamespacedName, uid types.UID, r Request) *entry {
+	if old := p.runs[run]; old != nil {
+		old.cancel()
+	}
+	ctx, cancel := context.WithCancel(p.ctx)
+	e := &entry{uid: uid, cancel: cancel, wake: make(chan struct{}, 1), request: r, result: pending(r, Result{Checkpoint: r.Checkpoint})}
+	p.runs[run] = e
+	if ctx.Err() == nil {
+		p.running.Go(func() { p.watch(ctx, run, e) })
+	}
+	return e
 }
 
 // Forget stops judging a run.
-func (p *Pool) Forget(run types.NamespacedName) {}
+func (p *Pool) Forget(run types.NamespacedName) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e := p.runs[run]; e != nil {
+		e.cancel()
+		delete(p.runs, run)
+	}
+}
 
-// SetupSources will keep the status of MetricSources.
-func SetupSources(mgr manager.Manager, controllerNamespace string) error { return nil }
+// watch looks at a run once per scrape, until it fails or is forgotten.
+func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
+	w := &worker{connections: p.connections, clock: p.clock}
+	for ctx.Err() == nil {
+		p.mu.Lock()
+		request, failed := e.request, e.result.Verdict == Fail
+		p.mu.Unlock()
+		if failed {
+			return
+		}
+		result, wait := w.look(ctx, request)
+		if result != nil && ctx.Err() == nil && p.publish(e, request, *result) {
+			p.notify(run)
+		}
+		timer := p.clock.NewTimer(wait)
+		select {
+		case <-ctx.Done():
+		case <-e.wake:
+		case <-timer.C():
+		}
+		timer.Stop()
+	}
+}
+
+// publish stores a result, unless it is about a step that is over. A failure counts whatever its step.
+func (p *Pool) publish(e *entry, about Request, result Result) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if e.result.Verdict == Fail || (result.Verdict != Fail && about.stepKey() != e.request.stepKey()) {
+		return false
+	}
+	e.result = result
+	return true
+}
+
+// unreadyFor is how long a candidate may have a share and no ready pod. It only bridges a stale cache: its requests fail meanwhile.
+const unreadyFor = 2 * time.Second
+
+// checkEndpoints fails a candidate that has traffic and no pod to serve it. That needs no metrics, and the gateway's
+// would not show it. When stable has no ready pod either, the cause is likely something that both depend on.
+func (p *Pool) checkEndpoints(run types.NamespacedName, e *entry) {
+	r, now := e.request, p.clock.Now()
+	stableDown := r.Stable.Desired > 0 && r.Stable.Ready == 0
+	switch {
+	case e.result.Verdict == Fail:
+	case r.Share == 0 || r.Candidate.Desired == 0 || r.Candidate.Ready > 0 || stableDown:
+		e.unreadySince = time.Time{}
+	case e.unreadySince.IsZero():
+		e.unreadySince = now
+		p.remind(run, unreadyFor)
+	case now.Sub(e.unreadySince) >= unreadyFor:
+		e.result.Verdict, e.result.Reason, e.result.Check, e.result.At = Fail, "NoEndpoints", "compare.traffic", now
+		e.result.Message = fmt.Sprintf("candidate has %.4g%% of the traffic, but none of its %d pods is ready", 100*r.Share, r.Candidate.Desired)
+	}
+}
+
+// remind has the controller look again after a while.
+func (p *Pool) remind(run types.NamespacedName, after time.Duration) {
+	if p.ctx.Err() != nil {
+		return
+	}
+	timer := p.clock.NewTimer(after)
+	p.running.Go(func() {
+		defer timer.Stop()
+		select {
+		case <-p.ctx.Done():
+		case <-timer.C():
+			p.notify(run)
+		}
+	})
+}

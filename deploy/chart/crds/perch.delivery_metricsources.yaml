@@ -282,6 +282,18 @@ spec:
                       minItems: 1
                       type: array
                       x-kubernetes-list-type: atomic
+                    ignore:
+                      description: Ignore says which series to leave out, such as
+                        those of health probes.
+                      items:
+                        additionalProperties:
+                          type: string
+                        description: LabelPatterns maps label names to regular expressions.
+                          A series matches when each matches the whole of its label's
+                          value.
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
                     labels:
                       additionalProperties:
                         type: string

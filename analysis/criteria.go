@@ -1,0 +1,225 @@
+package analysis
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+)
+
+// criterionLooks is how many looks in a row a criterion must be false before it fails.
+const criterionLooks = 3
+
+type criterion struct {
+	Criterion
+	*expression
+}
+
+// breach is a stretch of looks at which a criterion was false.
+type breach struct {
+	Looks int
+	Since time.Time
+}
+
+// stray is the candidate's worst scrape of a step, by one measure.
+type stray struct {
+	End    time.Time
+	Counts Counts
+}
+
+// strayMeasures score a scrape against the step's totals: by failures, by unanswered requests,
+// and by slowness in the tail and in the middle.
+var strayMeasures = [...]func(scrape, total Counts) float64{
+	func(c, total Counts) float64 { return c.Errors - c.Requests*total.Errors/total.Requests },
+	func(c, total Counts) float64 { return c.Unavailable - c.Requests*total.Unavailable/total.Requests },
+	func(c, total Counts) float64 { return excessSlow(c.Latency, total.Latency, 0.99) },
+	func(c, total Counts) float64 { return excessSlow(c.Latency, total.Latency, 0.9) },
+}
+
+// excessSlow counts the requests in and beyond the bucket of the total's quantile q, less those expected there.
+func excessSlow(h, total Histogram, q float64) float64 {
+	bounds := sharedBounds(h.Bounds, total.Bounds)
+	h, total = h.at(bounds), total.at(bounds)
+	for i := len(bounds) - 1; i >= 0; i-- {
+		if total.Within[i] < q*total.Total {
+			return h.Total*total.Within[i]/total.Total - h.Within[i]
+		}
+	}
+	return 0
+}
+
+// reading says how to turn counts into values, where they leave room.
+type reading struct {
+	// lenient gives the candidate the benefit of chance.
+	lenient bool
+	// worst takes the worst that an unknown may be: a quantile beyond the last bound, or failures of unknown kind.
+	worst bool
+}
+
+func valuesOf(c Counts, seconds float64, g Gauges, r reading) values {
+	errors, unavailable := c.Errors, c.Unavailable
+	if math.IsNaN(unavailable) {
+		unavailable = 0
+		if r.worst {
+			unavailable = errors
+		}
+	}
+	if r.lenient {
+		errors, unavailable = atLeast(errors), atLeast(unavailable)
+	}
+	quantile := func(q float64) float64 {
+		if r.lenient {
+			q = max(0, 1-atMost((1-q)*c.Latency.Total)/c.Latency.Total)
+		}
+		value := c.Latency.Quantile(q)
+		if math.IsInf(value, 1) && !r.worst {
+			return math.Nextafter(c.Latency.Bounds[len(c.Latency.Bounds)-1], value)
+		}
+		return value
+	}
+	return values{
+		Requests: c.Requests, RPS: c.Requests / seconds,
+		ErrorRate: errors / c.Requests, Availability: 1 - unavailable/c.Requests,
+		P50: quantile(0.5), P90: quantile(0.9), P95: quantile(0.95), P99: quantile(0.99),
+		Ready: g.Ready, Restarts: g.Restarts, Queries: g.Queries,
+	}
+}
+
+// look is what criteria are evaluated on.
+type look struct {
+	now               time.Time
+	step              *stepState
+	candidate, stable Gauges
+	// stableCounts is stable's step so far, or its past.
+	stableCounts Counts
+	patience     time.Duration
+	enough       bool
+}
+
+func (l *look) scope(candidate Counts, r reading) *scope {
+	s := &scope{
+		Candidate: valuesOf(candidate, l.step.Seconds, l.candidate, r),
+		Stable:    valuesOf(l.stableCounts, l.step.Seconds, l.stable, reading{worst: r.worst}),
+	}
+	// Leaving out a scrape, or borrowing from the past, does not change how much traffic there was.
+	s.Candidate.Requests, s.Candidate.RPS = l.step.Candidate.Requests, l.step.Candidate.Requests/l.step.Seconds
+	s.Stable.Requests, s.Stable.RPS = l.step.Stable.Requests, l.step.Stable.Requests/l.step.Seconds
+	return s
+}
+
+// judge evaluates the criterion, and keeps its breach up to date.
+func (c *criterion) judge(l *look, b *breach) Check {
+	best, worst := l.scope(l.step.Candidate, reading{}), l.scope(l.step.Candidate, reading{worst: true})
+	check := Check{Name: c.Name, ObserveOnly: c.ObserveOnly, Verdict: NoData}
+	if check.Reason, check.Message = c.missing(l, best); check.Reason != "" {
+		return check
+	}
+	holds, err := c.holds(best)
+	if err != nil {
+		check.Reason, check.Message = "Undefined", fmt.Sprintf("%s has no value, as %v: %s", c.Expr, err, c.describe(best, worst))
+		return check
+	}
+	if atWorst, _ := c.holds(worst); atWorst != holds {
+		check.Reason, check.Message = "NotMeasured", fmt.Sprintf("the data is too coarse to tell whether %s: %s", c.Expr, c.describe(best, worst))
+		return check
+	}
+	check.Verdict, check.Message = Pass, c.describe(best, worst)
+	if holds {
+		*b = breach{}
+		return check
+	}
+	if at, ok := c.excuse(l, reading{}); ok && at.Before(l.step.LastScrape) {
+		*b = breach{}
+		check.Message += "; true but for one stray scrape"
+		return check
+	}
+	if b.Looks++; b.Looks == 1 {
+		b.Since = l.now
+	}
+	check.Verdict, check.Reason, check.Message = Mounting, "CriterionFailed", fmt.Sprintf("%s is false: %s", c.Expr, check.Message)
+	if b.Looks >= criterionLooks && c.confirmed(l, b) {
+		check.Verdict = Fail
+	}
+	return check
+}
+
+// confirmed reports whether chance cannot explain a breach, or it has had its time to go away.
+func (c *criterion) confirmed(l *look, b *breach) bool {
+	if l.enough && l.now.Sub(b.Since) >= l.patience {
+		return true
+	}
+	lenient := reading{lenient: true}
+	if holds, _ := c.holds(l.scope(l.step.Candidate, lenient)); holds {
+		return false
+	}
+	_, excused := c.excuse(l, lenient)
+	return !excused
+}
+
+// excuse finds a scrape without which the criterion holds.
+func (c *criterion) excuse(l *look, r reading) (time.Time, bool) {
+	for _, s := range l.step.Strays {
+		rest := l.step.Candidate.plus(s.Counts, -1)
+		if s.Counts.Requests == 0 || rest.Requests == 0 {
+			continue
+		}
+		if holds, _ := c.holds(l.scope(rest, r)); holds {
+			return s.End, true
+		}
+	}
+	return time.Time{}, false
+}
+
+func (r reference) in(s *scope) float64 {
+	v := &s.Candidate
+	if r.version == "stable" {
+		v = &s.Stable
+	}
+	if r.query == "" {
+		return fields[r.field](v)
+	}
+	if value, ok := v.Queries[r.query]; ok {
+		return value
+	}
+	return math.NaN()
+}
+
+// missing names the first value that the criterion needs and that is not known.
+func (c *criterion) missing(l *look, s *scope) (reason, message string) {
+	for _, ref := range c.reads {
+		if value := ref.in(s); !math.IsNaN(value) && !math.IsInf(value, 0) {
+			continue
+		}
+		gauges, counts := l.candidate, l.step.Candidate
+		if ref.version == "stable" {
+			gauges, counts = l.stable, l.stableCounts
+		}
+		switch {
+		case ref.query != "":
+			gap := gauges.Gaps[ref.query]
+			return cmp.Or(gap.Reason, "NotMeasured"), fmt.Sprintf("%s has no value: %s", ref, cmp.Or(gap.Message, "the query was not run"))
+		case ref.field == "ready" || ref.field == "restarts":
+			return "NotMeasured", fmt.Sprintf("%s has no value: nothing is known of its pods", ref)
+		case counts.Requests == 0:
+			return reasonTooFew, fmt.Sprintf("%s has no value: %s has had no requests in this step", ref, ref.version)
+		}
+		return "NotMeasured", fmt.Sprintf("%s has no value: there is no latency histogram", ref)
+	}
+	return "", ""
+}
+
+func (c *criterion) describe(best, worst *scope) string {
+	parts := make([]string, len(c.reads))
+	for i, ref := range c.reads {
+		switch a, b := ref.in(best), ref.in(worst); {
+		case a == b:
+			parts[i] = ref.String() + " = " + number(a, 4)
+		case math.IsInf(b, 1):
+			parts[i] = ref.String() + " > " + number(a, 4)
+		default:
+			parts[i] = fmt.Sprintf("%s is between %s and %s", ref, number(b, 4), number(a, 4))
+		}
+	}
+	return strings.Join(parts, ", ")
+}

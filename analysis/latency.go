@@ -1,0 +1,209 @@
+package analysis
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+// latencyAlternatives multiply the odds that a request is slow.
+var latencyAlternatives = alternatives{{1.6, 4}, {3, 10}, {10, 30}, {100, 50}}
+
+const (
+	// Slowness comes and goes more than errors do, and hurts less, so it must last longer.
+	latencyStrikes  = 4
+	latencyDuration = 10 * time.Second
+	// ignoredTail is the share of requests that may be slow beyond the tolerance: the test reaches to about p99.8.
+	ignoredTail = 0.002
+	// maxBounds keeps the cost of a look, and the checkpoint, small.
+	maxBounds = 40
+)
+
+// latencyTest asks, at each bound of the histogram, whether more of the candidate's requests
+// exceed it than stable's would if they took longer by the tolerance.
+type latencyTest struct {
+	Bounds []float64
+	Tests  []boundTest
+	// Shape is stable's recent histogram, from which the place of requests within a bucket is estimated.
+	Shape Histogram
+	// CandidateErrors and StableErrors are recent failures.
+	CandidateErrors, StableErrors tally
+	FromPast                      bool
+}
+
+type boundTest struct {
+	Test sequential
+	// Expected is the recent share of stable's requests that count as slow.
+	Expected tally
+	// Stable is the share that really exceeded the bound while the evidence grew.
+	Stable tally
+}
+
+// watch keeps up with stable. It runs during warm-up too.
+func (l *latencyTest) watch(candidate, stable Counts) {
+	const keep = 0.9
+	l.Shape = stable.Latency.plus(l.Shape, keep)
+	l.CandidateErrors = l.CandidateErrors.fade(0.7, errorsOf(candidate))
+	l.StableErrors = l.StableErrors.fade(0.7, errorsOf(stable))
+}
+
+func (l *latencyTest) observe(start time.Time, candidate, stable Histogram, fromPast bool, tolerance float64) {
+	if candidate.empty() || stable.empty() {
+		return
+	}
+	shape := l.Shape
+	if fromPast {
+		shape = stable
+	}
+	shape = shape.at(sharedBounds(shape.Bounds, stable.Bounds))
+	stable = stable.at(shape.Bounds)
+	l.useBounds(thin(sharedBounds(candidate.Bounds, stable.Bounds)))
+	l.FromPast = fromPast
+	candidate, atBounds := candidate.at(l.Bounds), stable.at(l.Bounds)
+	// Failing is quick. Left in, stable's failures would make the release that fixes them look slow.
+	served := stable.Total
+	if excess := l.StableErrors.rate() - l.CandidateErrors.rate(); excess > 0 {
+		served *= 1 - excess
+	}
+	if served < 0.5 {
+		return
+	}
+	for i, bound := range l.Bounds {
+		allowed := tally{Bad: slowerThan(bound/tolerance, stable, shape), Of: served}
+		if fromPast {
+			allowed = tally{Bad: atMost(allowed.Bad) / served * pastWeight * candidate.Total, Of: pastWeight * candidate.Total}
+		}
+		allowed.Bad = min(allowed.Of, allowed.Bad+ignoredTail*allowed.Of)
+		o := observation{start: start, candidate: tally{candidate.Total - candidate.Within[i], candidate.Total}, stable: allowed, fromPast: fromPast}
+		l.Tests[i].observe(o, tally{stable.Total - atBounds.Within[i], stable.Total})
+	}
+}
+
+// observe scores the scrape as two samples against their pooled rate (Turner, Ly and Grünwald's e-variable for
+// 2x2 tables). The expected rate only aims the bet: the score is valid whatever the true one is.
+func (b *boundTest) observe(o observation, stable tally) {
+	if b.Expected.Of == 0 {
+		// Until the first scrape has aimed it, there is no bet.
+		b.Expected = o.stable
+		return
+	}
+	expected := (b.Expected.Bad + 0.5) / (b.Expected.Of + 1)
+	b.Expected = b.Expected.fade(0.8, o.stable)
+	for i, alt := range latencyAlternatives {
+		worse := alt.times * expected / (1 + (alt.times-1)*expected)
+		pooled := (worse*o.candidate.Of + expected*o.stable.Of) / (o.candidate.Of + o.stable.Of)
+		o.ratios[i] = logLikelihoodRatio(o.candidate, worse, pooled) + logLikelihoodRatio(o.stable, expected, pooled)
+	}
+	if b.Test.Strikes == 0 {
+		b.Stable = tally{}
+	}
+	b.Stable = b.Stable.plus(stable)
+	b.Test.observe(&latencyAlternatives, o)
+}
+
+func logLikelihoodRatio(t tally, rate, against float64) float64 {
+	return t.Bad*math.Log(rate/against) + (t.Of-t.Bad)*math.Log((1-rate)/(1-against))
+}
+
+// slowerThan estimates how many of a histogram's requests took longer than limit, which lies within its bounds.
+// Shape has the same bounds and more requests.
+func slowerThan(limit float64, h, shape Histogram) float64 {
+	i, _ := slices.BinarySearch(h.Bounds, limit)
+	_, inside := h.bucket(i)
+	if inside == 0 {
+		return h.Total - h.Within[i]
+	}
+	return h.Total - h.Within[i] + inside*shape.partAbove(i, limit)
+}
+
+// partAbove estimates which part of bucket i lies above limit. It is exact for log-normal latency. The more of
+// all requests one bucket holds, the less is known of their place in it, and the more are assumed near its top.
+func (h Histogram) partAbove(i int, limit float64) float64 {
+	upper, lower := h.Bounds[i], h.Bounds[i]/10
+	if i > 0 {
+		lower = h.Bounds[i-1]
+	}
+	width := min(1, math.Log(upper/limit)/math.Log(upper/lower))
+	below, inside := h.bucket(i)
+	if inside <= 0 {
+		return width
+	}
+	top := probit(h.Within[i], h.Total)
+	// With nothing below the bucket, its requests may be packed very tightly.
+	bottom := -10.0
+	if below >= 0.5 {
+		bottom = probit(below, h.Total)
+	}
+	within := 0.5 * math.Erfc(-(top-width*(top-bottom))/math.Sqrt2)
+	logNormal := (h.Within[i] - within*h.Total) / inside
+	return min(1, max(logNormal, width*(1+inside/h.Total)))
+}
+
+func probit(part, total float64) float64 {
+	return math.Sqrt2 * math.Erfinv(2*(part+0.25)/(total+0.5)-1)
+}
+
+func thin(bounds []float64) []float64 {
+	if len(bounds) <= maxBounds {
+		return bounds
+	}
+	kept := make([]float64, maxBounds)
+	for i := range kept {
+		kept[i] = bounds[i*(len(bounds)-1)/(maxBounds-1)]
+	}
+	return kept
+}
+
+// useBounds keeps the evidence at the bounds that stay, when a histogram changes its buckets.
+func (l *latencyTest) useBounds(bounds []float64) {
+	if slices.Equal(bounds, l.Bounds) {
+		return
+	}
+	tests := make([]boundTest, len(bounds))
+	for i, bound := range bounds {
+		if j, found := slices.BinarySearch(l.Bounds, bound); found {
+			tests[i] = l.Tests[j]
+		}
+	}
+	l.Bounds, l.Tests = bounds, tests
+}
+
+// strongest gives the evidence over all bounds, and the index of the bound that has most of it, or -1.
+func (l *latencyTest) strongest() (evidence float64, index int) {
+	index = -1
+	for i := range l.Tests {
+		evidence += l.Tests[i].Test.evidence() / float64(len(l.Tests))
+		if index < 0 || l.Tests[i].Test.evidence() >= l.Tests[index].Test.evidence() {
+			index = i
+		}
+	}
+	return evidence, index
+}
+
+func (l *latencyTest) decided(threshold float64, now time.Time) bool {
+	evidence, i := l.strongest()
+	if evidence < threshold {
+		return false
+	}
+	test := &l.Tests[i].Test
+	return test.Strikes >= latencyStrikes && now.Sub(test.Since) >= latencyDuration && test.struck()
+}
+
+// withhold keeps the evidence at a level that holds the step, and makes a rollback wait for fresh strikes.
+func (l *latencyTest) withhold(threshold float64) {
+	for i := range l.Tests {
+		test := &l.Tests[i].Test
+		test.limit(threshold * float64(len(l.Tests)) / 2)
+		test.Strikes = min(test.Strikes, 1)
+	}
+}
+
+func (l *latencyTest) describe(i int) string {
+	candidate, stable := l.Tests[i].Test.Candidate, l.Tests[i].Stable
+	text := fmt.Sprintf("candidate took over %s for %s of %s requests (%s)", seconds(l.Bounds[i]), count(candidate.Bad), count(candidate.Of), percent(candidate.rate()))
+	if l.FromPast {
+		return text + fmt.Sprintf(", stable for %s in its recent past, as it has too little traffic now", percent(stable.rate()))
+	}
+	return text + fmt.Sprintf(", stable for %s of %s (%s)", count(stable.Bad), count(stable.Of), percent(stable.rate()))
+}

@@ -1,0 +1,191 @@
+package analysis
+
+import (
+	"math"
+	"time"
+)
+
+// tally is a number of bad requests, failed or slow, out of a number of requests.
+type tally struct{ Bad, Of float64 }
+
+func (t tally) rate() float64 { return t.Bad / t.Of }
+
+func (t tally) plus(other tally) tally { return tally{t.Bad + other.Bad, t.Of + other.Of} }
+
+// fade gives less weight to what came before, and adds the latest.
+func (t tally) fade(keep float64, latest tally) tally {
+	return tally{keep*t.Bad + latest.Bad, keep*t.Of + latest.Of}
+}
+
+// alternative is one way in which the candidate may be worse than is tolerated.
+type alternative struct {
+	// times is how much worse.
+	times float64
+	// limit is the most by which one scrape may multiply the evidence. Requests do not fail independently,
+	// so a busy scrape says less than its counts suggest, and the less the milder the alternative.
+	limit float64
+}
+
+type alternatives [4]alternative
+
+// logRatios holds a scrape's log-likelihood ratio under each alternative.
+type logRatios [len(alternatives{})]float64
+
+// sequential is a test that stays valid however often it looks. Each alternative's wealth is a product of
+// likelihood ratios, summed over the scrapes at which a fault may have begun. For a healthy candidate no
+// ratio has an expectation above 1, so by Ville's inequality the total ever reaches 1/α with a probability
+// of at most α. The guards against bursts in observe only lower the ratios, and so keep that bound.
+type sequential struct {
+	Wealth  [len(alternatives{})]float64
+	Scrapes float64
+	// Growth is the factor by which the latest scrape changed the evidence.
+	Growth float64
+
+	// Strikes counts the scrapes that spoke against the candidate since the evidence was last low.
+	// That stretch began at Since, and Candidate and Stable are its totals.
+	Strikes           int
+	Since             time.Time
+	Candidate, Stable tally
+
+	// Recent is the candidate's last few scrapes.
+	Recent                      tally
+	CandidateSwing, StableSwing swing
+}
+
+const (
+	// strikeGrowth is the growth of the evidence at which a scrape counts as speaking against the candidate.
+	strikeGrowth = 1.2
+	// lowEvidence is the level under which earlier strikes are forgotten.
+	lowEvidence = 2
+	// clearRecovery is the log-likelihood ratio at which the candidate is doing better than just before.
+	clearRecovery = 2
+)
+
+// observation is one scrape, as a test sees it.
+type observation struct {
+	start             time.Time
+	candidate, stable tally
+	// fromPast marks a stable tally that was made up from its past, and so says nothing of how it swings.
+	fromPast bool
+	ratios   logRatios
+}
+
+func (s *sequential) evidence() float64 {
+	total := 0.0
+	for _, wealth := range s.Wealth {
+		total += wealth
+	}
+	return total
+}
+
+func (s *sequential) observe(alts *alternatives, o observation) {
+	known := s.dispersion()
+	s.CandidateSwing.observe(o.candidate, true)
+	if !o.fromPast {
+		s.StableSwing.observe(o.stable, false)
+	}
+	updated := max(known, s.dispersion())
+	recovery := s.recovery(o.candidate) - clearRecovery
+	s.Recent = s.Recent.fade(0.5, o.candidate)
+
+	stake := onsetWeight(s.Scrapes)
+	before := s.evidence() + stake
+	s.Scrapes++
+	for i, alt := range alts {
+		ratio := min(o.ratios[i]/known, o.ratios[i]/updated)
+		switch {
+		case recovery > 0 && ratio > 0:
+			ratio = 0
+		case recovery > 0:
+			// Without this, a blip in a service that never fails would stand for ever.
+			ratio -= recovery
+		}
+		s.Wealth[i] = (s.Wealth[i] + stake/float64(len(alts))) * min(math.Exp(ratio), alt.limit)
+	}
+	s.Growth = s.evidence() / before
+	s.limit(1e15)
+	s.record(o)
+}
+
+func (s *sequential) record(o observation) {
+	switch {
+	case s.struck() && s.Strikes == 0:
+		s.Strikes, s.Since, s.Candidate, s.Stable = 1, o.start, tally{}, tally{}
+	case s.struck():
+		s.Strikes++
+	case s.Growth < 1 && s.evidence() < lowEvidence:
+		s.Strikes = 0
+	}
+	s.Candidate, s.Stable = s.Candidate.plus(o.candidate), s.Stable.plus(o.stable)
+}
+
+func (s *sequential) struck() bool { return s.Growth >= strikeGrowth }
+
+// limit scales the evidence down to at most the given level.
+func (s *sequential) limit(level float64) {
+	if evidence := s.evidence(); evidence > level {
+		for i := range s.Wealth {
+			s.Wealth[i] *= level / evidence
+		}
+	}
+}
+
+// onsetWeight is the prior weight of a fault that begins after this many scrapes. The weights add up to 1.
+// Most faults are there from the start; the rest fall off slowly, so that a late one costs a scrape or two more.
+func onsetWeight(scrapes float64) float64 {
+	const atStart, halfBy = 0.4, 30.0
+	if scrapes == 0 {
+		return atStart
+	}
+	return (1 - atStart) * halfBy / ((scrapes + halfBy - 1) * (scrapes + halfBy))
+}
+
+// recovery is the log-likelihood ratio for the candidate doing better now than in its last few scrapes.
+func (s *sequential) recovery(now tally) float64 {
+	if s.Recent.Bad == 0 || now.rate() >= s.Recent.rate() {
+		return 0
+	}
+	rate := s.Recent.plus(now).rate()
+	return xLogRatio(now.Bad, rate*now.Of) + xLogRatio(s.Recent.Bad, rate*s.Recent.Of)
+}
+
+func xLogRatio(x, y float64) float64 {
+	if x == 0 {
+		return 0
+	}
+	return x * math.Log(x/y)
+}
+
+// dispersion is how many requests count as one, because they fail together.
+func (s *sequential) dispersion() float64 {
+	// The estimates are noisy, and a little dispersion is covered by the tolerance.
+	const slack = 1.3
+	return max(1, s.CandidateSwing.factor()/slack, s.StableSwing.factor()/slack)
+}
+
+// swing measures how much more a rate varies from one scrape to the next than chance explains.
+type swing struct {
+	Last        tally
+	Sum, Weight float64
+}
+
+func (w *swing) factor() float64 {
+	const prior = 2
+	return (w.Sum + prior) / (w.Weight + prior)
+}
+
+// observe adds Pearson's statistic for this scrape against the last. The candidate counts only its falls,
+// since a rise may be the very fault that is looked for.
+func (w *swing) observe(now tally, fallsOnly bool) {
+	last := w.Last
+	w.Last = now
+	both := last.plus(now)
+	if last.Of == 0 || both.Bad < 1 || both.Of-both.Bad < 1 || (fallsOnly && now.rate() > last.rate()) {
+		return
+	}
+	statistic := square(now.rate()-last.rate()) / (both.rate() * (1 - both.rate()) * (1/now.Of + 1/last.Of))
+	// One jump, such as the start of an outage, must not deafen the test.
+	const keep, largestJump = 0.95, 12
+	w.Sum = keep*w.Sum + min(statistic, largestJump*max(1, w.factor()))
+	w.Weight = keep*w.Weight + 1
+}

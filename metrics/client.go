@@ -1,0 +1,142 @@
+// Package metrics reads Prometheus: raw samples in, exact counts of requests out. See docs/metrics.md.
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/api"
+	promv1 "github.com/prometheus/client_golang/api/prometheus/v1"
+	"github.com/prometheus/common/model"
+)
+
+const (
+	queryTimeout     = 10 * time.Second
+	maxResponseBytes = 64 << 20
+	maxErrorLength   = 300
+)
+
+// The ways in which a query that reached Prometheus gives nothing to judge by. Any other error means that it could not be asked.
+var (
+	ErrPartial       = errors.New("Prometheus gave a partial response") //nolint:staticcheck // A proper name.
+	ErrBadQuery      = errors.New("the query is not valid")
+	ErrEmpty         = errors.New("the query gave no series")
+	ErrSeveralSeries = errors.New("the query gave several series")
+	ErrNotFinite     = errors.New("the query gave no finite number")
+)
+
+// Client asks one Prometheus. It is safe for concurrent use.
+type Client struct{ api promv1.API }
+
+// NewClient returns a client for the Prometheus at address. A nil transport means the default one.
+func NewClient(address string, transport http.RoundTripper) (*Client, error) {
+	if transport == nil {
+		transport = api.DefaultRoundTripper
+	}
+	client, err := api.NewClient(api.Config{Address: address, Client: &http.Client{
+		Transport: guardedTransport{transport},
+		// The transport adds credentials to every request, so a redirect would hand them to whoever it names.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}})
+	if err != nil {
+		return nil, errors.New("the address is not a URL")
+	}
+	return &Client{api: promv1.NewAPI(client)}, nil
+}
+
+// guardedTransport refuses Thanos's partial responses, and bounds the size of any.
+type guardedTransport struct{ next http.RoundTripper }
+
+func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	query := request.URL.Query()
+	query.Set("partial_response", "false")
+	request.URL.RawQuery = query.Encode()
+	response, err := t.next.RoundTrip(request)
+	if err == nil {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxResponseBytes)
+	}
+	return response, err
+}
+
+func (c *Client) query(ctx context.Context, query string, at time.Time) (model.Value, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	value, warnings, _, err := c.api.Query(ctx, query, at)
+	if err != nil {
+		return nil, explain(err)
+	}
+	for _, warning := range warnings {
+		// PromQL's own remarks are about the query; any other warning comes from a store that failed.
+		if !strings.HasPrefix(warning, "PromQL ") {
+			return nil, fmt.Errorf("%w: %s", ErrPartial, cut(warning))
+		}
+	}
+	return value, nil
+}
+
+func explain(err error) error {
+	var (
+		refused  *promv1.Error
+		tooLarge *http.MaxBytesError
+		network  *url.Error
+	)
+	switch {
+	case errors.As(err, &refused) && (refused.Type == promv1.ErrBadData || refused.Type == promv1.ErrExec):
+		return fmt.Errorf("%w: %s", ErrBadQuery, cut(refused.Msg))
+	case errors.As(err, &refused):
+		return fmt.Errorf("the answer was not a query result (%s)", cut(refused.Msg))
+	case errors.As(err, &tooLarge):
+		return fmt.Errorf("the answer is larger than %d MiB; narrow the selectors", maxResponseBytes>>20)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("no answer within %s", queryTimeout)
+	case errors.As(err, &network):
+		// Without the URL, whose parameters may hold a key, and without what a token endpoint echoed.
+		text, _, _ := strings.Cut(network.Err.Error(), "\n")
+		return errors.New(cut(text))
+	}
+	return errors.New(cut(err.Error()))
+}
+
+func cut(text string) string {
+	if len(text) > maxErrorLength {
+		return strings.ToValidUTF8(text[:maxErrorLength], "") + "..."
+	}
+	return text
+}
+
+// Value runs a user's query for one version, and gives its one finite number.
+// Window is the value of $window.
+func (c *Client) Value(ctx context.Context, query string, v Version, window time.Duration, at time.Time) (float64, error) {
+	value, err := c.query(ctx, v.inQuery(query, window), at)
+	if err != nil {
+		return 0, err
+	}
+	var number float64
+	switch value := value.(type) {
+	case *model.Scalar:
+		number = float64(value.Value)
+	case model.Vector:
+		switch {
+		case len(value) == 0:
+			return 0, ErrEmpty
+		case len(value) > 1:
+			return 0, fmt.Errorf("%w (%d); combine them with sum, max or avg", ErrSeveralSeries, len(value))
+		case value[0].Histogram != nil:
+			return 0, fmt.Errorf("%w, but a histogram; use histogram_quantile or histogram_count", ErrNotFinite)
+		}
+		number = float64(value[0].Value)
+	default:
+		return 0, fmt.Errorf("%w: it gives a range and not one number; wrap it in a function such as rate", ErrBadQuery)
+	}
+	if math.IsNaN(number) || math.IsInf(number, 0) {
+		return 0, fmt.Errorf("%w, but %v", ErrNotFinite, number)
+	}
+	return number, nil
+}

@@ -1,0 +1,265 @@
+package metrics
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/prometheus/common/model"
+
+	"github.com/perch-delivery/perch/analysis"
+)
+
+// ledger remembers how far each stream has been counted. It is the pure half of a Reader.
+type ledger struct {
+	// cursor is the end of the last scrape given out.
+	cursor   model.Time
+	interval time.Duration
+	// primed is false until the samples up to the cursor have been taken as the starting values.
+	primed  bool
+	counted map[streamKey]mark
+	targets map[targetKey]targetMark
+}
+
+// mark is a stream's last counted point.
+type mark struct {
+	point
+	bounds []float64
+}
+
+// targetMark is a target's last counted scrape, and the replica that it came from.
+type targetMark struct {
+	at      model.Time
+	replica string
+}
+
+// established is the count from which a counter cannot have started afresh and regained its value within a scrape or two.
+const established = 1000
+
+// forgetAfter is how long a stream that has vanished is remembered.
+const forgetAfter = time.Hour
+
+// targetScrape is the points of one target at one time.
+type targetScrape struct {
+	target  targetKey
+	replica string
+	at      model.Time
+	streams []*stream
+	points  []point
+}
+
+// byScrape regroups streams by target and time, in order of time.
+func byScrape(streams []*stream) []*targetScrape {
+	type key struct {
+		target  targetKey
+		replica string
+		at      model.Time
+	}
+	index := map[key]*targetScrape{}
+	var scrapes []*targetScrape
+	for _, s := range streams {
+		for _, p := range s.points {
+			k := key{s.target, s.replica, p.at}
+			if index[k] == nil {
+				index[k] = &targetScrape{target: s.target, replica: s.replica, at: p.at}
+				scrapes = append(scrapes, index[k])
+			}
+			index[k].streams, index[k].points = append(index[k].streams, s), append(index[k].points, p)
+		}
+	}
+	slices.SortFunc(scrapes, func(a, b *targetScrape) int { return int(a.at - b.at) })
+	return scrapes
+}
+
+// oneReplica keeps, for each target, the first replica by name among those that are up to date.
+// The choice depends on the samples alone, so a restarted controller makes the same.
+func (l *ledger) oneReplica(streams []*stream) []*stream {
+	type copyKey struct {
+		target  targetKey
+		replica string
+	}
+	latest, latestOfCopy := map[targetKey]model.Time{}, map[copyKey]model.Time{}
+	for _, s := range streams {
+		at, key := s.points[len(s.points)-1].at, copyKey{s.target, s.replica}
+		latest[s.target], latestOfCopy[key] = max(latest[s.target], at), max(latestOfCopy[key], at)
+	}
+	chosen := map[targetKey]string{}
+	for key, at := range latestOfCopy {
+		if current, ok := chosen[key.target]; latest[key.target].Sub(at) <= l.interval*5/2 && (!ok || key.replica < current) {
+			chosen[key.target] = key.replica
+		}
+	}
+	return slices.DeleteFunc(streams, func(s *stream) bool { return s.replica != chosen[s.target] })
+}
+
+// uncounted gives the scrapes that have not been counted yet. On the first call, those up to the cursor set the starting values.
+func (l *ledger) uncounted(streams []*stream) []*targetScrape {
+	scrapes := slices.DeleteFunc(byScrape(l.oneReplica(streams)), func(ts *targetScrape) bool {
+		last, known := l.targets[ts.target]
+		switch {
+		case !l.primed && ts.at <= l.cursor:
+			l.start(ts, true)
+			return true
+		case known && last.replica != ts.replica && ts.at <= last.at.Add(l.interval/2):
+			// Two replicas' samples that are close in time may be out of order, which would look like a reset.
+			l.start(ts, false)
+			return true
+		}
+		return known && ts.at <= last.at
+	})
+	l.primed = true
+	return scrapes
+}
+
+// start takes a scrape's values as starting values, for all its streams or only for those that have none.
+func (l *ledger) start(ts *targetScrape, all bool) {
+	for i, s := range ts.streams {
+		if _, known := l.counted[s.key]; all || !known {
+			l.counted[s.key] = mark{ts.points[i], s.bounds}
+		}
+	}
+	if all {
+		l.targets[ts.target] = targetMark{ts.at, ts.replica}
+	}
+}
+
+// count turns target scrapes into rounds in which each target appears once, so that both versions cover the same
+// moments. It leaves for later a last round that may still grow at time now.
+func (l *ledger) count(scrapes []*targetScrape, now model.Time) []analysis.Scrape {
+	var rounds []analysis.Scrape
+	for len(scrapes) > 0 {
+		n, complete := l.nextRound(scrapes, now)
+		if !complete {
+			break
+		}
+		end := scrapes[n-1].at
+		round := analysis.Scrape{Start: l.previousRound(scrapes[:n]).Time(), End: end.Time()}
+		for _, ts := range scrapes[:n] {
+			l.add(ts, &round)
+		}
+		rounds, scrapes, l.cursor = append(rounds, round), scrapes[n:], end
+	}
+	maps.DeleteFunc(l.counted, func(_ streamKey, m mark) bool { return l.cursor.Sub(m.at) > forgetAfter })
+	maps.DeleteFunc(l.targets, func(_ targetKey, m targetMark) bool { return l.cursor.Sub(m.at) > forgetAfter })
+	return rounds
+}
+
+// previousRound is when the targets of a round were last counted.
+func (l *ledger) previousRound(round []*targetScrape) model.Time {
+	var previous model.Time
+	for _, ts := range round {
+		previous = max(previous, l.targets[ts.target].at)
+	}
+	if previous == 0 {
+		return round[len(round)-1].at.Add(-l.interval)
+	}
+	return previous
+}
+
+// nextRound gives the number of scrapes in the first round. Those that came late, from before the cursor, join it.
+func (l *ledger) nextRound(scrapes []*targetScrape, now model.Time) (n int, complete bool) {
+	late := slices.IndexFunc(scrapes, func(ts *targetScrape) bool { return ts.at > l.cursor })
+	if late < 0 {
+		return 0, false
+	}
+	first := scrapes[late].at
+	seen := map[targetKey]bool{}
+	for n = late; n < len(scrapes); n++ {
+		if seen[scrapes[n].target] || scrapes[n].at.Sub(first) >= l.interval {
+			return n, true
+		}
+		seen[scrapes[n].target] = true
+	}
+	if now.Sub(first) >= l.interval*3/2 {
+		return n, true
+	}
+	for target, last := range l.targets {
+		if !seen[target] && first.Sub(last.at) < l.interval*11/10 {
+			return n, false
+		}
+	}
+	return n, true
+}
+
+// add counts one target's scrape into a round.
+func (l *ledger) add(ts *targetScrape, round *analysis.Scrape) {
+	restarted := l.restarted(ts)
+	for i, s := range ts.streams {
+		increase := l.increase(s, ts.points[i], restarted[s.side])
+		if increase == nil {
+			continue
+		}
+		total := increase[len(increase)-1]
+		var c analysis.Counts
+		if s.counts {
+			c.Requests = total
+			if s.failed {
+				c.Errors = total
+			}
+			if s.unavailable {
+				c.Unavailable = total
+			}
+		}
+		if s.times {
+			c.Latency = analysis.Histogram{Bounds: s.bounds, Within: increase[:len(s.bounds)], Total: total}
+		}
+		if s.side == candidate {
+			round.Candidate = round.Candidate.Add(c)
+		} else {
+			round.Stable = round.Stable.Add(c)
+		}
+	}
+	l.targets[ts.target] = targetMark{ts.at, ts.replica}
+}
+
+// restarted reports, for each version, whether its largest counter on this target was reset. Then all were,
+// even a small one that is already back at its old value.
+func (l *ledger) restarted(ts *targetScrape) (restarted [2]bool) {
+	if ts.target.instance == "" {
+		return restarted
+	}
+	var largest [2]float64
+	for i, s := range ts.streams {
+		if last, ok := l.counted[s.key]; ok && last.total() > largest[s.side] && last.at >= l.targets[ts.target].at {
+			largest[s.side], restarted[s.side] = last.total(), wasReset(last.total(), ts.points[i].total())
+		}
+	}
+	return restarted
+}
+
+// wasReset tells a reset from the small step back that a querier makes when it switches between replicas.
+func wasReset(before, now float64) bool {
+	return now < before && (before < established || now < 0.95*before)
+}
+
+// increase gives what a stream has counted since its mark, and moves the mark.
+func (l *ledger) increase(s *stream, p point, restarted bool) []float64 {
+	last, known := l.counted[s.key]
+	fromZero := !known || restarted || wasReset(last.total(), p.total()) || l.recreated(s, last, p)
+	if !fromZero && p.total() < last.total() {
+		l.counted[s.key] = mark{point{p.at, last.values}, last.bounds}
+		return nil
+	}
+	l.counted[s.key] = mark{p, s.bounds}
+	increase := slices.Clone(p.values)
+	if !fromZero {
+		if !slices.Equal(last.bounds, s.bounds) {
+			return nil
+		}
+		for i := range increase {
+			increase[i] -= last.values[i]
+		}
+	}
+	// An exporter that does not read its buckets at one instant can give them out of order.
+	for i := len(increase) - 2; i >= 0; i-- {
+		increase[i] = max(0, min(increase[i], increase[i+1]))
+	}
+	return increase
+}
+
+// recreated reports whether a stream was missing from a scrape of its target. An exporter
+// drops the series of a backend that is gone, and starts them from zero when it is back.
+func (l *ledger) recreated(s *stream, last mark, p point) bool {
+	return s.target.instance != "" && last.total() < established &&
+		l.targets[s.target].at.Sub(last.at) > l.interval/2 && p.at.Sub(last.at) > l.interval*3/2
+}

@@ -1,0 +1,85 @@
+# Each preset is a list of selectors, in the form of a MetricSource's spec.selectors.
+# gRPC's server errors are Unknown (2), DeadlineExceeded (4), Unimplemented (12), Internal (13),
+# Unavailable (14) and DataLoss (15).
+
+traefik:
+  - requests: traefik_service_requests_total
+    latency: traefik_service_request_duration_seconds
+    labels:
+      # The first form is written up to v3.7.5, the second from v3.7.6.
+      service: &traefikService "($namespace-$service-(http-|grpc-)?$port(-grpc)?|(http|grpc)route-.+-svc-$namespace-$service-[0-9]+)@kubernetesgateway"
+    errors: &traefikErrors [{code: "5.."}, {protocol: grpc, code: "2|4|12|13|14|15"}]
+    unavailable: &traefikUnavailable [{code: "502|503|504"}, {protocol: grpc, code: "14"}]
+  # Prometheus renames the label when the target has one called service, as a ServiceMonitor's do.
+  - requests: traefik_service_requests_total
+    latency: traefik_service_request_duration_seconds
+    labels: {exported_service: *traefikService}
+    errors: *traefikErrors
+    unavailable: *traefikUnavailable
+
+istio:
+  - requests: istio_requests_total
+    latency: istio_request_duration_milliseconds
+    latencyUnit: Milliseconds
+    # The caller's report also counts the requests that never reached a pod.
+    labels: {reporter: source, destination_service_namespace: $namespace, destination_service_name: $service}
+    errors: [{response_code: "5.."}, {grpc_response_status: "2|4|12|13|14|15"}]
+    unavailable: [{response_code: "502|503|504"}, {grpc_response_status: "14"}, {response_flags: ".*(UC|UF|UH|UR).*", response_code: "0"}]
+
+linkerd:
+  - requests: response_total
+    latency: response_latency_ms
+    latencyUnit: Milliseconds
+    labels: {direction: inbound, namespace: $namespace, pod: $pods}
+    errors: [{classification: failure}]
+    unavailable: [{status_code: "502|503|504"}, {grpc_status: "14"}]
+    # The proxy's own admin port, and the kubelet's probes.
+    ignore: [{target_port: "4191"}, {route_name: probe}]
+
+envoy-gateway:
+  - requests: envoy_cluster_upstream_rq
+    latency: envoy_cluster_upstream_rq_time
+    latencyUnit: Milliseconds
+    # Clusters have these names only with mergeBackends.
+    labels: {envoy_cluster_name: "service/$namespace/$service/$port(/.*)?"}
+    errors: [{envoy_response_code: "5.."}]
+    unavailable: [{envoy_response_code: "502|503|504"}]
+
+opentelemetry:
+  - latency: http_server_request_duration_seconds
+    labels: &scraped {namespace: $namespace, pod: $pods}
+    errors: &httpErrors [{http_response_status_code: "5.."}, {http_response_status_code: "", error_type: ".+"}]
+    unavailable: &httpUnavailable [{http_response_status_code: "502|503|504"}]
+    ignore: [{http_route: &probes "/(healthz?|livez|readyz?|metrics)"}]
+  - latency: rpc_server_duration_milliseconds
+    latencyUnit: Milliseconds
+    labels: *scraped
+    errors: &rpcErrors [{rpc_grpc_status_code: "2|4|12|13|14|15"}]
+    unavailable: &rpcUnavailable [{rpc_grpc_status_code: "14"}]
+    ignore: [{rpc_service: &health "grpc[.]health[.]v1[.]Health"}]
+  # Metrics pushed over OTLP carry promoted resource attributes in place of a target's labels.
+  - latency: http_server_request_duration_seconds
+    labels: &pushed {k8s_namespace_name: $namespace, k8s_pod_name: $pods, pod: ""}
+    errors: *httpErrors
+    unavailable: *httpUnavailable
+    ignore: [{http_route: *probes}]
+  - latency: rpc_server_duration_milliseconds
+    latencyUnit: Milliseconds
+    labels: *pushed
+    errors: *rpcErrors
+    unavailable: *rpcUnavailable
+    ignore: [{rpc_service: *health}]
+
+client-golang:
+  - requests: http_requests_total
+    latency: http_request_duration_seconds
+    labels: *scraped
+    errors: [{code: "5.."}]
+    unavailable: [{code: "502|503|504"}]
+    ignore: [{handler: *probes}, {path: *probes}]
+  - requests: grpc_server_handled_total
+    latency: grpc_server_handling_seconds
+    labels: *scraped
+    errors: [{grpc_code: "Unknown|DeadlineExceeded|Unimplemented|Internal|Unavailable|DataLoss"}]
+    unavailable: [{grpc_code: Unavailable}]
+    ignore: [{grpc_service: *health}]

@@ -1,0 +1,226 @@
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/common/model"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/perch-delivery/perch/analysis"
+	"github.com/perch-delivery/perch/config"
+)
+
+var defaultReplicaLabels = []string{"prometheus_replica", "replica", "__replica__"}
+
+const (
+	// chunk is the most that one query reaches forward, and how far it looks back while the scrape interval is in doubt.
+	chunk = 5 * time.Minute
+	// lateness is how long a stretch without any sample is asked for again.
+	lateness = 2 * time.Minute
+	// assumedInterval serves until two samples of a series have been seen.
+	assumedInterval = time.Second
+)
+
+// Reader counts two versions' requests, scrape by scrape, from raw samples. It counts no request
+// twice, and a failed Read loses none. It is not safe for concurrent use.
+type Reader struct {
+	client        *Client
+	families      []*family
+	replicaLabels []string
+	ledger        ledger
+	// fixed says that the interval was configured, and known that it was configured or seen.
+	fixed, known bool
+	// idle says that the last query found nothing new.
+	idle bool
+}
+
+// NewReader returns a reader of the requests counted after the given time, which may be an earlier reader's Cursor.
+// Of the source it takes the selectors, scrape interval and replica labels.
+func NewReader(client *Client, source config.MetricSourceSpec, stable, candidate Version, after time.Time) (*Reader, error) {
+	selectors, err := selectorsOf(source)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reader{client: client, replicaLabels: source.ReplicaLabels, ledger: ledger{
+		cursor: modelTime(after), interval: assumedInterval,
+		counted: map[streamKey]mark{}, targets: map[targetKey]targetMark{},
+	}}
+	if len(r.replicaLabels) == 0 {
+		r.replicaLabels = defaultReplicaLabels
+	}
+	if source.ScrapeInterval != nil && source.ScrapeInterval.Duration > 0 {
+		r.ledger.interval, r.fixed, r.known = source.ScrapeInterval.Duration, true, true
+	}
+	for _, s := range selectors {
+		f, err := newFamily(s, [2]Version{stable, candidate})
+		if err != nil {
+			return nil, err
+		}
+		r.families = append(r.families, f)
+	}
+	return r, nil
+}
+
+func modelTime(t time.Time) model.Time { return model.Time(t.UnixMilli()) }
+
+// Cursor is the time up to which requests have been counted.
+func (r *Reader) Cursor() time.Time { return r.ledger.cursor.Time() }
+
+// Interval is the scrape interval, or 0 while it is not known.
+func (r *Reader) Interval() time.Duration {
+	if !r.known {
+		return 0
+	}
+	return r.ledger.interval
+}
+
+// ByService reports whether the versions are told apart by Service, as in a gateway's metrics, and not by pod.
+func (r *Reader) ByService() bool {
+	return !slices.ContainsFunc(r.families, func(f *family) bool { return !f.uses("$service") })
+}
+
+// Read gives the scrapes since the last call, up to the given time. With an error, it still gives those that it could count.
+func (r *Reader) Read(ctx context.Context, until time.Time) ([]analysis.Scrape, error) {
+	var scrapes []analysis.Scrape
+	l := &r.ledger
+	for end, now := l.cursor, modelTime(until); end < now; {
+		end = min(now, end.Add(chunk))
+		streams, err := r.fetch(ctx, end, func(f *family) string {
+			return fmt.Sprintf("%s[%dms]", f.query, end-l.cursor.Add(-r.lookback()))
+		})
+		if err != nil {
+			return scrapes, err
+		}
+		r.learnInterval(streams)
+		fresh := l.uncounted(streams)
+		if err := r.recall(ctx, fresh); err != nil {
+			return scrapes, err
+		}
+		scrapes = append(scrapes, l.count(fresh, end)...)
+		nothingNew := len(fresh) == 0 || fresh[len(fresh)-1].at <= l.cursor
+		r.idle = nothingNew && end.Sub(l.cursor) > 3*l.interval
+		if nothingNew {
+			l.cursor = max(l.cursor, end.Add(-lateness))
+		}
+	}
+	return scrapes, nil
+}
+
+// lookback reaches back to the samples before the cursor, and to those that came late.
+func (r *Reader) lookback() time.Duration {
+	if !r.known || (r.idle && !r.fixed) {
+		return chunk
+	}
+	return max(3*r.ledger.interval, 10*time.Second)
+}
+
+// fetch runs one query for each family.
+func (r *Reader) fetch(ctx context.Context, at model.Time, query func(*family) string) ([]*stream, error) {
+	streams := make([][]*stream, len(r.families))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, f := range r.families {
+		group.Go(func() error {
+			value, err := r.client.query(ctx, query(f), at.Time())
+			if err != nil {
+				return err
+			}
+			matrix, err := asMatrix(value)
+			if err != nil {
+				return err
+			}
+			streams[i], err = f.streams(i, matrix, r.replicaLabels)
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(streams...), err
+}
+
+func asMatrix(value model.Value) (model.Matrix, error) {
+	switch value := value.(type) {
+	case model.Matrix:
+		return value, nil
+	case model.Vector:
+		matrix := make(model.Matrix, len(value))
+		for i, s := range value {
+			matrix[i] = &model.SampleStream{Metric: s.Metric}
+			if s.Histogram != nil {
+				matrix[i].Histograms = []model.SampleHistogramPair{{Timestamp: s.Timestamp, Histogram: s.Histogram}}
+			} else {
+				matrix[i].Values = []model.SamplePair{{Timestamp: s.Timestamp, Value: s.Value}}
+			}
+		}
+		return matrix, nil
+	}
+	return nil, errors.New("the answer holds no series")
+}
+
+// recall finds starting values for targets that have not been seen before. One that was only
+// out of reach for a while has old counts, which must not be taken for new requests.
+func (r *Reader) recall(ctx context.Context, fresh []*targetScrape) error {
+	l := &r.ledger
+	unseen := map[targetKey]model.Time{}
+	before := l.cursor
+	for _, ts := range fresh {
+		if _, seen := l.targets[ts.target]; !seen && unseen[ts.target] == 0 {
+			unseen[ts.target], before = ts.at, min(before, ts.at-1)
+		}
+	}
+	if len(unseen) == 0 {
+		return nil
+	}
+	streams, err := r.fetch(ctx, before, func(f *family) string {
+		return fmt.Sprintf("last_over_time(%s[%s])", f.query, model.Duration(forgetAfter))
+	})
+	if err != nil {
+		return err
+	}
+	for _, s := range streams {
+		if last, known := l.counted[s.key]; unseen[s.target] != 0 && (!known || last.total() < s.points[0].total()) {
+			l.counted[s.key] = mark{s.points[0], s.bounds}
+		}
+	}
+	return nil
+}
+
+// learnInterval takes the median time between samples, which a missed scrape does not move.
+func (r *Reader) learnInterval(streams []*stream) {
+	if r.fixed {
+		return
+	}
+	var gaps []time.Duration
+	longest := 0
+	for _, s := range streams {
+		longest = max(longest, len(s.points)-1)
+		for i := 1; i < len(s.points); i++ {
+			gaps = append(gaps, s.points[i].at.Sub(s.points[i-1].at))
+		}
+	}
+	if longest == 0 || (r.known && longest < 3) {
+		return
+	}
+	slices.Sort(gaps)
+	r.ledger.interval, r.known = max(gaps[(len(gaps)-1)/2].Round(10*time.Millisecond), 10*time.Millisecond), true
+}
+
+// Probe reports whether Prometheus now has series, of any workload, that the source's selectors match.
+func (c *Client) Probe(ctx context.Context, source config.MetricSourceSpec, at time.Time) (bool, error) {
+	selectors, err := selectorsOf(source)
+	if err != nil {
+		return false, err
+	}
+	for _, s := range selectors {
+		value, err := c.query(ctx, "count("+seriesQuery(s, func(string) string { return ".+" })+")", at)
+		if err != nil {
+			return false, err
+		}
+		if vector, ok := value.(model.Vector); ok && len(vector) > 0 {
+			return true, nil
+		}
+	}
+	return false, nil
+}

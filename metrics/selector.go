@@ -1,0 +1,148 @@
+package metrics
+
+import (
+	_ "embed"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/common/model"
+	"sigs.k8s.io/yaml"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/queryvar"
+	"github.com/perch-delivery/perch/internal/suggest"
+)
+
+//go:embed presets.yaml
+var presetsYAML []byte
+
+var presets = sync.OnceValues(func() (all map[string][]config.MetricSelector, err error) {
+	err = yaml.UnmarshalStrict(presetsYAML, &all)
+	return all, err
+})
+
+func selectorsOf(spec config.MetricSourceSpec) ([]config.MetricSelector, error) {
+	if spec.Preset == "" {
+		return spec.Selectors, nil
+	}
+	all, err := presets()
+	if err != nil {
+		return nil, err
+	}
+	if all[spec.Preset] == nil {
+		return nil, fmt.Errorf("unknown preset %q; %s", spec.Preset, suggest.Fix(spec.Preset, slices.Collect(maps.Keys(all))))
+	}
+	return all[spec.Preset], nil
+}
+
+// side is the version that a series belongs to.
+type side int
+
+const (
+	stable side = iota
+	candidate
+)
+
+// family is a selector, made ready for one release. One query fetches both versions,
+// so that their counts come from the same scrapes.
+type family struct {
+	config.MetricSelector
+	query                       string
+	versions                    [2]matcher
+	errors, unavailable, ignore []matcher
+}
+
+type matcher map[model.LabelName]*regexp.Regexp
+
+func newMatcher(patterns config.LabelPatterns, value func(string) string) (matcher, error) {
+	m := matcher{}
+	for label, pattern := range patterns {
+		re, err := regexp.Compile("^(?s:" + queryvar.Expand(pattern, value) + ")$")
+		if err != nil {
+			return nil, fmt.Errorf("the pattern for label %s: %w", label, err)
+		}
+		m[model.LabelName(label)] = re
+	}
+	return m, nil
+}
+
+func (m matcher) matches(labels model.Metric) bool {
+	for label, re := range m {
+		if !re.MatchString(string(labels[label])) {
+			return false
+		}
+	}
+	return true
+}
+
+func anyMatches(matchers []matcher, labels model.Metric) bool {
+	return slices.ContainsFunc(matchers, func(m matcher) bool { return m.matches(labels) })
+}
+
+func newFamily(s config.MetricSelector, versions [2]Version) (*family, error) {
+	f := &family{MetricSelector: s, query: seriesQuery(s, versions[stable].pattern, versions[candidate].pattern)}
+	var err error
+	for i, v := range versions {
+		if f.versions[i], err = newMatcher(s.Labels, v.pattern); err != nil {
+			return nil, err
+		}
+	}
+	for list, source := range map[*[]matcher][]config.LabelPatterns{&f.errors: s.Errors, &f.unavailable: s.Unavailable, &f.ignore: s.Ignore} {
+		for _, patterns := range source {
+			m, err := newMatcher(patterns, func(name string) string { return name })
+			if err != nil {
+				return nil, err
+			}
+			*list = append(*list, m)
+		}
+	}
+	return f, nil
+}
+
+// seriesQuery selects the series that match with any of the given values for the variables.
+func seriesQuery(s config.MetricSelector, values ...func(string) string) string {
+	var names []string
+	if s.Requests != "" {
+		names = append(names, s.Requests)
+	}
+	if s.Latency != "" {
+		names = append(names, s.Latency, s.Latency+"_bucket")
+	}
+	matchers := []string{fmt.Sprintf("__name__=~%q", strings.Join(names, "|"))}
+	for _, label := range slices.Sorted(maps.Keys(s.Labels)) {
+		var patterns []string
+		for _, value := range values {
+			patterns = append(patterns, queryvar.Expand(s.Labels[label], value))
+		}
+		pattern := patterns[0]
+		if patterns = slices.Compact(patterns); len(patterns) > 1 {
+			pattern = "(?:" + strings.Join(patterns, ")|(?:") + ")"
+		}
+		matchers = append(matchers, fmt.Sprintf("%s=~%q", label, pattern))
+	}
+	return "{" + strings.Join(matchers, ",") + "}"
+}
+
+// uses reports whether the selector's labels use a variable.
+func (f *family) uses(variable string) bool {
+	found := false
+	for _, pattern := range f.Labels {
+		queryvar.Expand(pattern, func(name string) string {
+			found = found || name == variable
+			return ""
+		})
+	}
+	return found
+}
+
+// perSecond is how many of the histogram's units make a second.
+func (f *family) perSecond() float64 {
+	if f.LatencyUnit == "Milliseconds" {
+		return 1000
+	}
+	return 1
+}

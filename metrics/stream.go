@@ -1,0 +1,213 @@
+package metrics
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/common/model"
+)
+
+// ErrSameSeries means that the selectors find one series for both versions.
+var ErrSameSeries = errors.New("the selectors do not tell the versions apart")
+
+// stream is a counter, or all the buckets of one histogram, over time.
+type stream struct {
+	// key is the same for every copy of the stream that a Prometheus pair, or two jobs, hold.
+	key     streamKey
+	target  targetKey
+	replica string
+	side    side
+
+	// counts and times say what the stream adds to: the number of requests, their latency, or both.
+	counts, times       bool
+	failed, unavailable bool
+	// bounds are in seconds. A counter has none.
+	bounds []float64
+	points []point
+}
+
+type streamKey struct {
+	family    int
+	histogram bool
+	labels    model.Fingerprint
+}
+
+// targetKey is one process that is scraped. All its series have their samples at the same times.
+type targetKey struct {
+	family                 int
+	cluster, pod, instance model.LabelValue
+}
+
+// point holds the cumulative count at each bound, and then the total.
+type point struct {
+	at     model.Time
+	values []float64
+}
+
+func (p point) total() float64 { return p.values[len(p.values)-1] }
+
+// nativeBounds is the grid onto which native histograms are read: powers of √2, in the histogram's own unit,
+// from about a millisecond to about a minute. They are bucket bounds in every schema from 1 up.
+func nativeBounds(perSecond float64) []float64 {
+	bounds := make([]float64, 33)
+	lowest := math.Round(math.Log2(perSecond / 1000))
+	for i := range bounds {
+		bounds[i] = math.Exp2(lowest + float64(i)/2)
+	}
+	return bounds
+}
+
+// streams turns the series that the family's query gave into streams.
+func (f *family) streams(index int, matrix model.Matrix, replicaLabels []string) ([]*stream, error) {
+	type copyKey struct {
+		streamKey
+		replica string
+	}
+	series := map[copyKey][]*model.SampleStream{}
+	for _, s := range matrix {
+		labels := s.Metric.Clone()
+		histogram := string(labels[model.MetricNameLabel]) != f.Requests
+		delete(labels, model.MetricNameLabel)
+		delete(labels, model.BucketLabel)
+		var replica strings.Builder
+		for _, label := range replicaLabels {
+			replica.WriteString(string(labels[model.LabelName(label)]) + "\x00")
+			delete(labels, model.LabelName(label))
+		}
+		if labels[model.InstanceLabel] != "" {
+			// A pod behind two Services is scraped by two jobs.
+			replica.WriteString(string(labels[model.JobLabel]))
+			delete(labels, model.JobLabel)
+		}
+		key := copyKey{streamKey{index, histogram, labels.Fingerprint()}, replica.String()}
+		series[key] = append(series[key], s)
+	}
+	var streams []*stream
+	for key, parts := range series {
+		s, err := f.newStream(key.streamKey, parts)
+		if err != nil {
+			return nil, err
+		}
+		if s != nil && len(s.points) > 0 {
+			s.replica = key.replica
+			streams = append(streams, s)
+		}
+	}
+	return streams, nil
+}
+
+// newStream gives nil for series that belong to neither version.
+func (f *family) newStream(key streamKey, parts []*model.SampleStream) (*stream, error) {
+	labels := parts[0].Metric
+	isStable, isCandidate := f.versions[stable].matches(labels), f.versions[candidate].matches(labels)
+	if isStable && isCandidate {
+		return nil, fmt.Errorf("%w: both match %s; pod names do not when the Deployment's name has more than 50 characters", ErrSameSeries, cut(labels.String()))
+	}
+	if (!isStable && !isCandidate) || anyMatches(f.ignore, labels) {
+		return nil, nil
+	}
+	s := &stream{
+		key:    key,
+		target: targetKey{key.family, labels["cluster"], labels["pod"], labels[model.InstanceLabel]},
+		counts: !key.histogram || f.Requests == "", times: key.histogram,
+		unavailable: anyMatches(f.unavailable, labels),
+	}
+	s.failed = s.unavailable || anyMatches(f.errors, labels)
+	if isCandidate {
+		s.side = candidate
+	}
+	native := slices.IndexFunc(parts, func(p *model.SampleStream) bool { return len(p.Histograms) > 0 })
+	switch {
+	case !key.histogram:
+		s.points = counterPoints(parts[0].Values)
+	case native >= 0:
+		s.bounds = nativeBounds(f.perSecond())
+		s.points = nativePoints(parts[native].Histograms, s.bounds)
+	default:
+		s.bounds, s.points = classicPoints(parts)
+	}
+	for i := range s.bounds {
+		s.bounds[i] /= f.perSecond()
+	}
+	return s, nil
+}
+
+func isCount(value float64) bool { return value >= 0 && !math.IsInf(value, 1) }
+
+func counterPoints(samples []model.SamplePair) []point {
+	points := make([]point, 0, len(samples))
+	for _, sample := range samples {
+		if isCount(float64(sample.Value)) {
+			points = append(points, point{sample.Timestamp, []float64{float64(sample.Value)}})
+		}
+	}
+	return points
+}
+
+// classicPoints joins the buckets of a histogram. A time at which one is missing is left out, and the next makes up for it.
+func classicPoints(buckets []*model.SampleStream) ([]float64, []point) {
+	samples := map[float64][]model.SamplePair{}
+	for _, bucket := range buckets {
+		// Parsing makes one bound of le="1" and le="1.0".
+		if bound, err := strconv.ParseFloat(string(bucket.Metric[model.BucketLabel]), 64); err == nil && bound > 0 {
+			samples[bound] = append(samples[bound], bucket.Values...)
+		}
+	}
+	if samples[math.Inf(1)] == nil {
+		return nil, nil
+	}
+	bounds := slices.Sorted(maps.Keys(samples))
+	values := map[model.Time][]float64{}
+	for i, bound := range bounds {
+		for _, sample := range samples[bound] {
+			if row := values[sample.Timestamp]; len(row) == i && isCount(float64(sample.Value)) {
+				values[sample.Timestamp] = append(row, float64(sample.Value))
+			}
+		}
+	}
+	var points []point
+	for _, at := range slices.Sorted(maps.Keys(values)) {
+		if len(values[at]) == len(bounds) {
+			points = append(points, point{at, values[at]})
+		}
+	}
+	return bounds[:len(bounds)-1], points
+}
+
+func nativePoints(samples []model.SampleHistogramPair, bounds []float64) []point {
+	points := make([]point, 0, len(samples))
+	for _, sample := range samples {
+		if sample.Histogram == nil || !isCount(float64(sample.Histogram.Count)) {
+			continue
+		}
+		values := make([]float64, len(bounds)+1)
+		for _, bucket := range sample.Histogram.Buckets {
+			for i, bound := range bounds {
+				values[i] += float64(bucket.Count) * partWithin(bucket, bound)
+			}
+		}
+		values[len(bounds)] = float64(sample.Histogram.Count)
+		points = append(points, point{sample.Timestamp, values})
+	}
+	return points
+}
+
+// partWithin is the part of a bucket up to bound. It is 0 or 1 unless the histogram is coarser than the grid.
+func partWithin(bucket *model.HistogramBucket, bound float64) float64 {
+	const rounding = 1 + 1e-9
+	lower, upper := float64(bucket.Lower), float64(bucket.Upper)
+	switch {
+	case upper <= bound*rounding:
+		return 1
+	case lower*rounding >= bound || math.IsInf(upper, 1):
+		return 0
+	case lower <= 0:
+		return bound / upper
+	}
+	return math.Log(bound/lower) / math.Log(upper/lower)
+}

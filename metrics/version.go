@@ -1,0 +1,94 @@
+package metrics
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/prometheus/common/model"
+
+	"github.com/perch-delivery/perch/internal/queryvar"
+)
+
+// Version holds the names by which one version's series are found. They fill the $variables of selectors and queries.
+type Version struct {
+	Namespace, Workload string
+	// Services lead to this version alone, on Ports. With no Ports, any will do.
+	Services []string
+	Ports    []int32
+	// ReplicaSet is the name from which its pods' names are made.
+	ReplicaSet string
+	Hash       string
+}
+
+// nothing is a pattern that matches no value, not even a missing label's.
+const nothing = `[^\s\S]`
+
+// maxGeneratedPrefix is the length to which Kubernetes cuts a name before it adds five random characters.
+const maxGeneratedPrefix = 58
+
+// pattern gives a variable's value as a regular expression.
+func (v Version) pattern(name string) string {
+	switch name {
+	case "$namespace":
+		return anyOf(v.Namespace)
+	case "$workload":
+		return anyOf(v.Workload)
+	case "$service":
+		return anyOf(v.Services...)
+	case "$hash":
+		return anyOf(v.Hash)
+	case "$port":
+		if len(v.Ports) == 0 {
+			return "[0-9]+"
+		}
+		ports := make([]string, len(v.Ports))
+		for i, port := range v.Ports {
+			ports[i] = strconv.Itoa(int(port))
+		}
+		return anyOf(ports...)
+	case "$pods":
+		if v.ReplicaSet == "" {
+			return nothing
+		}
+		prefix := v.ReplicaSet + "-"
+		return literal(prefix[:min(len(prefix), maxGeneratedPrefix)]) + "[a-z0-9]{5}"
+	}
+	return name
+}
+
+func anyOf(values ...string) string {
+	values = slices.Compact(slices.Sorted(slices.Values(values)))
+	values = slices.DeleteFunc(values, func(value string) bool { return value == "" })
+	for i, value := range values {
+		values[i] = literal(value)
+	}
+	switch len(values) {
+	case 0:
+		return nothing
+	case 1:
+		return values[0]
+	}
+	return "(?:" + strings.Join(values, "|") + ")"
+}
+
+// literal avoids backslashes for the dots in Kubernetes names, as they would need quoting again in a query.
+func literal(name string) string { return strings.ReplaceAll(regexp.QuoteMeta(name), `\.`, "[.]") }
+
+// inQuery fills the variables of a user's query, where they stand in PromQL strings.
+func (v Version) inQuery(query string, window time.Duration) string {
+	return queryvar.Expand(query, func(name string) string {
+		value := v.pattern(name)
+		switch name {
+		case "$window":
+			return model.Duration(window.Round(time.Millisecond)).String()
+		case "$workload":
+			// It is compared with =, and may have dots.
+			value = v.Workload
+		}
+		quoted := strconv.Quote(value)
+		return quoted[1 : len(quoted)-1]
+	})
+}
