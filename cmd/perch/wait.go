@@ -20,7 +20,7 @@ Exit codes:
   2  rolled back
   3  timed out; the release goes on
   4  superseded by another template
-  5  the policy or the run needs a person`,
+  5  stalled for another reason, and needs a person`,
 		Example: "  kubectl set image deployment/checkout app=checkout:v2 && perch wait checkout --timeout 30m",
 	}
 	flags := onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error { return s.Wait(ctx, name) })

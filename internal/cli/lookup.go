@@ -138,8 +138,7 @@ func runsOf(policy string) client.ListOption {
 func (r release) active() bool { return r.run != nil && !r.run.Status.Phase.Ended() }
 
 func (r release) held() bool {
-	_, marked := r.deployment.Annotations[stamp.Held]
-	return marked && r.deployment.Spec.Paused
+	return r.deployment.Spec.Paused && r.deployment.Annotations[stamp.Held] != ""
 }
 
 func (r release) pausedByUser() bool {

@@ -208,8 +208,6 @@ func (s *Session) nextRows(r release) [][]string {
 		offer("retry", "try the same version again")
 		offer("undo", "set the Deployment's template back to the stable version")
 	case !r.active():
-	case r.run.Status.Reason == config.ReasonStableDown:
-		offer("promote", "keep the candidate, since stable has no ready pod")
 	case r.run.Status.Verdict != nil:
 		offer("wait", "wait until the verdict is carried out")
 	default:
@@ -218,6 +216,8 @@ func (s *Session) nextRows(r release) [][]string {
 			offer("approve", fmt.Sprintf("let it past step %d", r.run.Status.Step))
 		case config.ReasonHeldWithoutData:
 			offer("promote", "release it without evidence")
+		case config.ReasonStableDown:
+			offer("promote", "keep the candidate, since stable has no ready pod")
 		default:
 			offer("status --watch", "follow the run")
 		}

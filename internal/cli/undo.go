@@ -145,10 +145,6 @@ func (s *Session) checkCanPromote(ctx context.Context, r release, templateIsTarg
 }
 
 func (s *Session) skipSteps(ctx context.Context, r release, target config.Revision) error {
-	if *r.deployment.Spec.Replicas == 0 {
-		s.say("The Deployment has no pods. Once it has, a run starts; skip its steps with %s", s.command("promote", r.policy))
-		return nil
-	}
 	started, err := s.awaitRun(ctx, r, target.Template)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return &ExitError{ExitTimeout, fmt.Sprintf("the template is set, but no run has started: %s says why; once one has, skip its steps with %s",

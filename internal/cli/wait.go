@@ -174,8 +174,6 @@ func endOfRun(run *config.RolloutRun, standing standing, current bool) *ExitErro
 		return &ExitError{ExitRolledBack, fmt.Sprintf("%s (%s) was rolled back: %s", run.Name, version, verdict.Message)}
 	case ended:
 		return &ExitError{0, fmt.Sprintf("%s (%s) was promoted: %s", run.Name, version, verdict.Message)}
-	case run.Status.Reason == config.ReasonStableDown:
-		return &ExitError{ExitStalled, fmt.Sprintf("%s needs attention (%s): %s", run.Name, run.Status.Reason, run.Status.Message)}
 	case standing.condition == config.ConditionStalled && verdict.Outcome == config.PhasePromoted:
 		return &ExitError{ExitStalled, fmt.Sprintf("%s needs attention (%s): %s", run.Name, standing.reason, standing.message)}
 	}

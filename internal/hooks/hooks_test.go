@@ -142,7 +142,7 @@ func TestCall(t *testing.T) {
 		"rate limit":   {status(429, ""), unanswered, "answered 429 Too Many Requests"},
 		"server error": {status(503, ""), unanswered, "answered 503 Service Unavailable"},
 		"not there":    {nil, unanswered, "connection refused"},
-		"hangs up":     {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, unanswered, "no answer: "},
+		"hangs up":     {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, unanswered, "closed the connection"},
 		"redirect": {func(w http.ResponseWriter, r *http.Request) {
 			if r.URL.Path != "/login" {
 				http.Redirect(w, r, "/login", http.StatusFound)

@@ -2,30 +2,26 @@ package hooks
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 	"github.com/perch-delivery/perch/internal/plain"
 )
 
 const (
-	// maxBody is how much of an answer is read, in bytes.
-	maxBody = 64 << 10
 	// maxExcerpt is how much of a failing answer is shown, in characters.
 	maxExcerpt = 200
 	// Shorter parts of an address or header are no secret, and hiding them would garble the answer.
@@ -35,18 +31,12 @@ const (
 // caller makes one attempt at an HTTP hook.
 type caller struct {
 	secrets client.Reader
-	http    *http.Client
+	http    *egress.Client
 }
 
-func newCaller(secrets client.Reader) caller {
-	// A redirect would carry the Secret's headers to an address that nobody chose, or turn the POST into a GET.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return caller{secrets, &http.Client{CheckRedirect: stay}}
-}
+func newCaller(secrets client.Reader) caller { return caller{secrets, egress.New()} }
 
 func (c caller) call(ctx context.Context, run *config.RolloutRun, a attempt) result {
-	ctx, cancel := context.WithTimeout(ctx, a.hook.Timeout.Get())
-	defer cancel()
 	header, err := c.headers(ctx, run.Namespace, a.hook.HTTP.HeadersFrom)
 	if err != nil {
 		return result{unanswered, err.Error()}
@@ -62,17 +52,15 @@ func (c caller) call(ctx context.Context, run *config.RolloutRun, a attempt) res
 	hide := hider(request.URL, header)
 	request.Header = header
 	header.Set("Content-Type", "application/json")
-	header.Set("User-Agent", "perch")
 	header.Set("Idempotency-Key", idempotencyKey(a))
 
-	response, err := c.http.Do(request)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return resultf(unanswered, "no answer within %s", a.hook.Timeout.Get())
+	response, err := c.http.Do(request, a.hook.Timeout.Get())
+	switch {
+	case errors.Is(err, egress.ErrRefused):
+		return resultf(refused, "%v: change http.url", err)
+	case err != nil:
+		return result{unanswered, err.Error()}
 	}
-	if err != nil {
-		return result{unanswered, "no answer: " + plain.Excerpt(hide.Replace(causeOf(err)), maxExcerpt)}
-	}
-	defer response.Body.Close()
 	return readAnswer(response, hide)
 }
 
@@ -91,6 +79,8 @@ func (c caller) headers(ctx context.Context, namespace, name string) (http.Heade
 	if name == "" {
 		return header, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
 	var secret corev1.Secret
 	if err := c.secrets.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &secret); err != nil {
 		return nil, fmt.Errorf("cannot read the Secret in http.headersFrom: %w", err)
@@ -106,8 +96,8 @@ func (c caller) headers(ctx context.Context, namespace, name string) (http.Heade
 	return header, nil
 }
 
-func readAnswer(response *http.Response, hide *strings.Replacer) result {
-	code := response.StatusCode
+func readAnswer(response egress.Response, hide *strings.Replacer) result {
+	code := response.Status
 	message := strings.TrimSpace(fmt.Sprintf("answered %d %s", code, http.StatusText(code)))
 	switch code / 100 {
 	case 2:
@@ -115,32 +105,13 @@ func readAnswer(response *http.Response, hide *strings.Replacer) result {
 	case 3:
 		return result{refused, message + ": redirects are not followed, so put the final address in http.url"}
 	}
-	// The status is the answer. A body that breaks off only explains less.
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxBody))
-	if excerpt := plain.Excerpt(hide.Replace(string(body)), maxExcerpt); excerpt != "" {
+	if excerpt := plain.Excerpt(hide.Replace(string(response.Body)), maxExcerpt); excerpt != "" {
 		message += ": " + excerpt
 	}
 	if code == http.StatusTooManyRequests || code >= http.StatusInternalServerError {
 		return result{unanswered, message}
 	}
 	return result{refused, message}
-}
-
-// causeOf says why a call failed, without the address that Go puts in its errors.
-func causeOf(err error) string {
-	if dns, ok := errors.AsType[*net.DNSError](err); ok {
-		return "cannot look up its host: " + dns.Err
-	}
-	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return "its certificate is not trusted: " + certificate.Err.Error()
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Err.Error()
-	}
-	if errors.Is(err, io.EOF) {
-		return "it closed the connection"
-	}
-	return cmp.Or(errors.Unwrap(err), err).Error()
 }
 
 // hider hides each part of an address and of secret headers, since servers quote requests in their errors.
