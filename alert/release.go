@@ -21,8 +21,9 @@ import (
 // releaser takes the finalizer off a finished run once every channel has copied what it wants of it.
 type releaser struct{ view }
 
+// releasable lets the rollout controller take its own finalizer off first, so that the two writes never conflict.
 func releasable(run *config.RolloutRun) bool {
-	return outbox.Finished(run) && controllerutil.ContainsFinalizer(run, stamp.AlertFinalizer)
+	return outbox.Finished(run) && controllerutil.ContainsFinalizer(run, stamp.AlertFinalizer) && !controllerutil.ContainsFinalizer(run, stamp.Finalizer)
 }
 
 func (r releaser) setup(mgr manager.Manager) error {

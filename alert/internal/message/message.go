@@ -101,7 +101,7 @@ func next(a config.Alert) string {
 	case a.Event == config.EventTest:
 		return ""
 	case a.Event == config.EventAwaitingApproval:
-		return fmt.Sprintf("perch approve %s -n %s", a.Policy, a.Namespace)
+		return fmt.Sprintf("perch approve %s -n %s --step %d", a.Policy, a.Namespace, a.Step)
 	}
 	return fmt.Sprintf("perch status %s -n %s", a.Policy, a.Namespace)
 }

@@ -125,7 +125,9 @@ func traffic(run *config.RolloutRun) string {
 	case serving < 1 || serving > len(planned):
 		return "The candidate has no traffic."
 	}
-	return fmt.Sprintf("The candidate has %s.", planned[serving-1])
+	step := planned[serving-1]
+	step.Weight = run.Status.Weight // It exceeds the step's while stable is down.
+	return fmt.Sprintf("The candidate has %s.", step)
 }
 
 func measured(m config.VersionMeasurements) string {

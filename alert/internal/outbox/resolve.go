@@ -42,10 +42,12 @@ func rollbackResolution(a config.Alert, w World) string {
 			return ""
 		}
 	}
+	// A policy is also Ready while its user has paused a newer template, which undoes nothing.
+	ready := meta.FindStatusCondition(status.Conditions, config.ConditionReady)
 	switch {
 	case promoted:
 		return "a later release was promoted"
-	case status.Rejected == nil && meta.IsStatusConditionTrue(status.Conditions, config.ConditionReady):
+	case status.Rejected == nil && ready != nil && ready.Reason == "Guarding":
 		return "the change was reverted"
 	}
 	return ""
