@@ -35,8 +35,7 @@ type Options struct {
 	LinkURL string
 }
 
-// Validate reports what is wrong with the options.
-func (o Options) Validate() error {
+func (o Options) validate() error {
 	if len(o.ClusterName) > 100 {
 		return errors.New("the cluster's name is too long: give at most 100 characters")
 	}
@@ -63,7 +62,7 @@ func Track(run *config.RolloutRun, policy *config.RolloutPolicy) {
 
 // Setup adds the delivery of alerts to a manager. Only the leader delivers.
 func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
-	if err := options.Validate(); err != nil {
+	if err := options.validate(); err != nil {
 		return err
 	}
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())

@@ -3,6 +3,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,10 +24,12 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	gatewayv1beta1 "sigs.k8s.io/gateway-api/apis/v1beta1"
 
+	"github.com/perch-delivery/perch/alert"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/hooks"
 	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/internal/telemetry"
 	"github.com/perch-delivery/perch/rollout/internal/admit"
 )
 
@@ -36,6 +39,10 @@ type Options struct {
 	Namespace string
 	// WebhookAddress is the host and port on which the webhooks listen, and at which the API server reaches them.
 	WebhookAddress string
+	// MetricsAddress is the host and port on which Perch's own metrics are served. If it is empty, they are not.
+	MetricsAddress string
+	// ClusterName and LinkURL go into alerts, as alert.Options describes.
+	ClusterName, LinkURL string
 }
 
 // Run runs the controller until ctx ends or it loses its lease.
@@ -62,7 +69,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		Scheme:        scheme,
 		Client:        client.Options{FieldOwner: stamp.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
 		WebhookServer: server,
-		Metrics:       metricsserver.Options{BindAddress: "0"},
+		Metrics:       metricsserver.Options{BindAddress: cmp.Or(options.MetricsAddress, "0")},
 
 		LeaderElection: true, LeaderElectionID: "perch", LeaderElectionNamespace: options.Namespace, LeaderElectionReleaseOnCancel: true,
 	})
@@ -74,7 +81,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	}
 
 	now := clock.RealClock{}
-	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self}
+	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self, Namespace: options.Namespace}
 	webhooks.Serve(mgr.GetWebhookServer())
 	// Only the leader registers, since each replica has an address of its own.
 	register := manager.RunnableFunc(func(ctx context.Context) error { return admit.Register(ctx, mgr.GetClient(), endpoint) })
@@ -83,6 +90,8 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		setupReconciler(ctx, mgr, clientset, options.Namespace, now),
 		judge.SetupSources(mgr, options.Namespace),
 		hooks.Setup(mgr, now),
+		alert.Setup(ctx, mgr, alert.Options{Namespace: options.Namespace, ClusterName: options.ClusterName, LinkURL: options.LinkURL}),
+		telemetry.Setup(mgr),
 	); err != nil {
 		return err
 	}

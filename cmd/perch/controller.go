@@ -35,5 +35,8 @@ func newControllerCommand() *cobra.Command {
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig file, in place of $KUBECONFIG")
 	flags.StringVarP(&options.Namespace, "namespace", "n", "perch-system", "namespace of the controller's lease and of the Secrets that it is given")
 	flags.StringVar(&options.WebhookAddress, "webhook-address", "", "HOST:PORT to serve the webhooks on, at which the API server can reach this process")
+	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "HOST:PORT to serve Perch's own metrics on; off by default")
+	flags.StringVar(&options.ClusterName, "cluster-name", "", "name of this cluster in alerts")
+	flags.StringVar(&options.LinkURL, "link-url", "", "address that alerts link to; it may use $cluster, $namespace, $service, $policy and $run")
 	return cmd
 }

@@ -39,6 +39,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(
+		newAlertCommand(),
 		newControllerCommand(),
 		newVersionCommand(),
 	)

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/internal/telemetry"
 )
 
 // Pool judges every active run, each in a goroutine of its own, so that a slow Prometheus delays nothing else.
@@ -117,6 +119,9 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 			return
 		}
 		result, wait := w.look(ctx, request)
+		if result != nil && ctx.Err() == nil {
+			telemetry.CountRead(request.Analysis.Source, result.Verdict != Unavailable)
+		}
 		if result != nil && ctx.Err() == nil && p.publish(e, request, *result) {
 			p.notify(run)
 		}

@@ -30,6 +30,8 @@ type Webhooks struct {
 	Clock  clock.PassiveClock
 	// Self is the controller's user name.
 	Self string
+	// Namespace is the controller's.
+	Namespace string
 
 	// cleared maps a Deployment's UID to the status write that the hold made last.
 	cleared *lru.Cache

@@ -80,7 +80,7 @@ func (e Endpoint) validating() runtime.ApplyConfiguration {
 	}
 	return ac.ValidatingWebhookConfiguration(registrationName).WithWebhooks(
 		hook("validate", validatePath, v1.Fail).WithMatchConditions(relevant(specCondition)).
-			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "metricsources").WithOperations(v1.Create, v1.Update)),
+			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "metricsources", "alertchannels").WithOperations(v1.Create, v1.Update)),
 		hook("evict", evictPath, v1.Ignore).WithTimeoutSeconds(5).WithRules(rule("", "pods/eviction").WithOperations(v1.Create)),
 	)
 }

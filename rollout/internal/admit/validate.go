@@ -25,6 +25,8 @@ func (w *Webhooks) validate(ctx context.Context, req admission.Request) admissio
 			return malformed(err)
 		}
 		return invalid(req, source.Validate())
+	case "AlertChannel":
+		return w.validateChannel(ctx, req)
 	default:
 		return w.validatePolicy(ctx, req)
 	}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/perch-delivery/perch/alert"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
@@ -139,6 +140,7 @@ func (d *decision) startRun(candidate config.Revision) {
 		},
 	}
 	run.Spec.Policy.Workload = d.policy.Status.Workload
+	alert.Track(run, d.policy)
 	d.wait("Starting", "starting run %s for %s", run.Name, images(candidate))
 	d.do(Create, run, "the template is new")
 }
