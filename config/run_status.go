@@ -89,6 +89,11 @@ type RolloutRunStatus struct {
 	// MeasuredAt is when they were taken.
 	// +optional
 	MeasuredAt *metav1.MicroTime `json:"measuredAt,omitempty"`
+	// Timeline is what was measured over the whole run, oldest first. It has at most 60
+	// intervals: in a longer run, neighbours within a step are joined.
+	// +listType=atomic
+	// +optional
+	Timeline []Interval `json:"timeline,omitempty"`
 	// Evidence lets the analysis go on where it was after a restart.
 	// +optional
 	Evidence *Evidence `json:"evidence,omitempty"`
@@ -141,6 +146,39 @@ type StepStatus struct {
 	// Result is what the analysis said at the end.
 	// +optional
 	Result string `json:"result,omitempty"`
+}
+
+// Interval is a stretch of one step. It begins at the end of the interval before it, or at the step's start.
+type Interval struct {
+	// End is when it ended.
+	End metav1.MicroTime `json:"end"`
+	// Step is the step's number, from 1.
+	Step int32 `json:"step"`
+	// EvidencePercent is the highest that the evidence against the candidate was.
+	// +optional
+	EvidencePercent int32 `json:"evidencePercent,omitempty"`
+	// Candidate is what the new version did.
+	// +optional
+	Candidate IntervalMeasurements `json:"candidate,omitzero"`
+	// Stable is what the running version did. It is left out while stable's past stands in for it.
+	// +optional
+	Stable IntervalMeasurements `json:"stable,omitzero"`
+}
+
+// IntervalMeasurements is what one version did in an interval.
+type IntervalMeasurements struct {
+	// Requests is the number of requests in the interval.
+	// +optional
+	Requests int64 `json:"requests,omitempty"`
+	// Errors is how many of them failed.
+	// +optional
+	Errors int64 `json:"errors,omitempty"`
+	// P50 is the median latency in seconds, from the start of the step to the end of the interval.
+	// +optional
+	P50 string `json:"p50,omitempty"`
+	// P99 is the 99th percentile of latency over the same time.
+	// +optional
+	P99 string `json:"p99,omitempty"`
 }
 
 // Verdict is a run's outcome and its cause.

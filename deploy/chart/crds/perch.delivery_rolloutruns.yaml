@@ -1008,6 +1008,74 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              timeline:
+                description: |-
+                  Timeline is what was measured over the whole run, oldest first. It has at most 60
+                  intervals: in a longer run, neighbours within a step are joined.
+                items:
+                  description: Interval is a stretch of one step. It begins at the
+                    end of the interval before it, or at the step's start.
+                  properties:
+                    candidate:
+                      description: Candidate is what the new version did.
+                      properties:
+                        errors:
+                          description: Errors is how many of them failed.
+                          format: int64
+                          type: integer
+                        p50:
+                          description: P50 is the median latency in seconds, from
+                            the start of the step to the end of the interval.
+                          type: string
+                        p99:
+                          description: P99 is the 99th percentile of latency over
+                            the same time.
+                          type: string
+                        requests:
+                          description: Requests is the number of requests in the interval.
+                          format: int64
+                          type: integer
+                      type: object
+                    end:
+                      description: End is when it ended.
+                      format: date-time
+                      type: string
+                    evidencePercent:
+                      description: EvidencePercent is the highest that the evidence
+                        against the candidate was.
+                      format: int32
+                      type: integer
+                    stable:
+                      description: Stable is what the running version did. It is left
+                        out while stable's past stands in for it.
+                      properties:
+                        errors:
+                          description: Errors is how many of them failed.
+                          format: int64
+                          type: integer
+                        p50:
+                          description: P50 is the median latency in seconds, from
+                            the start of the step to the end of the interval.
+                          type: string
+                        p99:
+                          description: P99 is the 99th percentile of latency over
+                            the same time.
+                          type: string
+                        requests:
+                          description: Requests is the number of requests in the interval.
+                          format: int64
+                          type: integer
+                      type: object
+                    step:
+                      description: Step is the step's number, from 1.
+                      format: int32
+                      type: integer
+                  required:
+                  - end
+                  - step
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               trafficRestoredAt:
                 description: TrafficRestoredAt is when the routes and Services led
                   to stable alone again, after a verdict against the candidate.

@@ -56,6 +56,7 @@ func (d *decision) recordMeasurements() {
 		return
 	}
 	status.Measurements, status.MeasuredAt, d.measured = j.Measurements.DeepCopy(), d.now(), true
+	status.Timeline = extendTimeline(status, j.Step)
 	if j.Checkpoint != nil {
 		status.Evidence = j.Checkpoint.DeepCopy()
 	}

@@ -80,7 +80,7 @@ func (d *decision) finish() Plan {
 	if d.run != nil && !equality.Semantic.DeepEqual(d.run.Status, d.Run().Status) {
 		d.plan.Run = d.run
 		was, is := d.Run().Status, d.run.Status
-		is.Measurements, is.MeasuredAt, is.Evidence = was.Measurements, was.MeasuredAt, was.Evidence
+		is.Measurements, is.MeasuredAt, is.Evidence, is.Timeline = was.Measurements, was.MeasuredAt, was.Evidence, was.Timeline
 		d.plan.Routine = d.plan.Policy == nil && len(d.plan.Actions) == 0 && equality.Semantic.DeepEqual(was, is)
 	}
 	return d.plan
