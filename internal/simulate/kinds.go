@@ -1,0 +1,212 @@
+package simulate
+
+import (
+	"hash/fnv"
+	"math"
+	"math/rand/v2"
+
+	"github.com/perch-delivery/perch/analysis"
+)
+
+// Class is what a kind of release deserves.
+type Class int
+
+const (
+	// Healthy releases must stay.
+	Healthy Class = iota
+	// Failing releases must be rolled back for their errors.
+	Failing
+	// Slow releases must be rolled back for their latency.
+	Slow
+)
+
+// Kind is a family of releases, whose parameters are drawn anew for each.
+type Kind struct {
+	Name  string
+	Class Class
+	// Beyond marks a kind that shows where the defaults stop working. No promise is made for it.
+	Beyond bool
+	setUp  func(w *world)
+}
+
+// Trace makes the kind's release with the given number. The same seed and number give the same trace.
+func (k Kind) Trace(seed uint64, number int) []analysis.Scrape {
+	name := fnv.New64a()
+	name.Write([]byte(k.Name))
+	d := dice{rand.New(rand.NewPCG(seed^name.Sum64(), uint64(number)))}
+	w := &world{
+		dice: d, rps: d.scale(5, 2000), histogram: k.Class == Slow || d.chance(0.75),
+		base: behaviour{errorRate: d.scale(0.0002, 0.005), median: d.scale(0.01, 0.2), sigma: d.between(0.3, 0.9), tailTimes: d.scale(4, 30)},
+	}
+	if d.chance(0.4) {
+		w.base.tail = d.scale(0.001, 0.02)
+	}
+	k.setUp(w)
+	return w.trace()
+}
+
+// Kinds lists every kind. docs/benchmarks.md describes them.
+var Kinds = []Kind{
+	{Name: "quiet", setUp: func(w *world) {
+		if w.chance(0.2) {
+			w.base.errorRate = 0
+		}
+	}},
+	{Name: "both fail a few percent", setUp: func(w *world) { w.base.errorRate = w.between(0.01, 0.08) }},
+	{Name: "very low traffic", setUp: func(w *world) { w.rps, w.base.errorRate = w.scale(1, 10), w.scale(0.001, 0.05) }},
+	{Name: "shared outage", setUp: sharedOutage},
+	{Name: "shared slowdown", setUp: sharedSlowdown},
+	{Name: "swinging error rate", setUp: func(w *world) { swinging(w, w.between(0.3, 1)) }},
+	{Name: "swinging latency", setUp: swingingLatency},
+	{Name: "one-scrape blip", setUp: blip},
+	{Name: "cold start", setUp: func(w *world) { coldStart(w, 0) }},
+	{Name: "cold start with errors", setUp: func(w *world) { coldStart(w, w.between(2, 8)) }},
+	{Name: "a few percent slower", setUp: slightlySlower},
+
+	{Name: "outright broken", Class: Failing, setUp: func(w *world) { w.rps = w.scale(20, 2000); failFrom(w, 0, w.between(0.2, 1)) }},
+	{Name: "several times the errors", Class: Failing, setUp: func(w *world) {
+		w.rps, w.base.errorRate = w.scale(100, 2000), w.scale(0.005, 0.02)
+		failFrom(w, 0, w.base.errorRate*w.between(4, 10))
+	}},
+	{Name: "more errors, under 1%", Class: Failing, setUp: func(w *world) {
+		rate := w.between(0.005, 0.0095)
+		w.rps, w.base.errorRate = w.scale(200, 2000), rate/w.between(5, 10)
+		failFrom(w, 0, rate)
+	}},
+	{Name: "late fault", Class: Failing, setUp: func(w *world) { w.rps = w.scale(50, 2000); failFrom(w, w.between(60, 400), w.scale(0.05, 0.5)) }},
+	{Name: "broken in low traffic", Class: Failing, setUp: func(w *world) { w.rps = w.between(5, 20); failFrom(w, 0, w.between(0.1, 0.5)) }},
+	{Name: "twice as slow", Class: Slow, setUp: func(w *world) {
+		w.change = func(_ float64, c, _ *behaviour) { c.median *= 2 }
+	}},
+	{Name: "slow tail", Class: Slow, setUp: func(w *world) {
+		tail := w.between(0.02, 0.08)
+		w.rps, w.base.tail, w.base.tailTimes = w.scale(50, 2000), w.base.tail/5, w.scale(8, 30)
+		w.change = func(_ float64, c, _ *behaviour) { c.tail += tail }
+	}},
+
+	{Name: "wildly swinging error rate", Beyond: true, setUp: func(w *world) { swinging(w, w.between(1, 1.6)) }},
+	{Name: "long cold start with errors", Beyond: true, setUp: func(w *world) { coldStart(w, w.between(15, 40)) }},
+	{Name: "slightly slower, very even latency", Beyond: true, setUp: func(w *world) { slightlySlower(w); w.base.sigma = w.between(0.02, 0.1) }},
+	{Name: "fails in a burst each minute", Class: Failing, Beyond: true, setUp: bursts},
+	{Name: "five times the errors, swinging", Class: Failing, Beyond: true, setUp: func(w *world) {
+		swinging(w, w.between(0.3, 1))
+		swing := w.change
+		w.rps = w.scale(100, 2000)
+		w.change = func(t float64, c, s *behaviour) { swing(t, c, s); c.errorRate *= 5 }
+	}},
+	{Name: "three times the errors, any traffic", Class: Failing, Beyond: true, setUp: func(w *world) {
+		w.base.errorRate = w.scale(0.001, 0.02)
+		failFrom(w, 0, 3*w.base.errorRate)
+	}},
+	{Name: "30% to 60% slower", Class: Slow, Beyond: true, setUp: func(w *world) {
+		times := w.between(1.3, 1.6)
+		w.change = func(_ float64, c, _ *behaviour) { c.median *= times }
+	}},
+}
+
+// overlap is the part of the scrape that begins at t which lies between from and to.
+func overlap(t, from, to float64) float64 {
+	return max(0, min(t+Interval.Seconds(), to)-max(t, from)) / Interval.Seconds()
+}
+
+func failFrom(w *world, from, rate float64) {
+	w.change = func(t float64, c, _ *behaviour) { c.errorRate += overlap(t, from, math.Inf(1)) * (rate - c.errorRate) }
+}
+
+// sharedWindow gives the times of an incident for each version. Pods are scraped at different moments, so they may differ.
+func sharedWindow(w *world) func(t float64) (candidate, stable float64) {
+	from, length, skew := w.between(-20, 500), w.scale(10, 300), 0.0
+	if w.chance(0.5) {
+		skew = w.between(-Interval.Seconds(), Interval.Seconds())
+	}
+	return func(t float64) (float64, float64) {
+		return overlap(t+skew, from, from+length), overlap(t, from, from+length)
+	}
+}
+
+func sharedOutage(w *world) {
+	window, rate := sharedWindow(w), w.scale(0.05, 1)
+	w.change = func(t float64, c, s *behaviour) {
+		candidate, stable := window(t)
+		c.errorRate, s.errorRate = max(c.errorRate, candidate*rate), max(s.errorRate, stable*rate)
+	}
+}
+
+func sharedSlowdown(w *world) {
+	window, times := sharedWindow(w), w.scale(1.5, 20)
+	w.histogram = true
+	w.change = func(t float64, c, s *behaviour) {
+		candidate, stable := window(t)
+		c.median, s.median = c.median*math.Pow(times, candidate), s.median*math.Pow(times, stable)
+	}
+}
+
+// swinging gives each pod its own error rate in each scrape. The candidate has one pod; stable has
+// nine, or swings as one, or does not swing at all and so gives no warning.
+func swinging(w *world, sigma float64) {
+	w.base.errorRate = w.scale(0.002, 0.03)
+	pods := []int{9, 9, 1, 0}[w.IntN(4)]
+	w.change = func(_ float64, c, s *behaviour) {
+		c.errorRate *= w.logNormal(sigma)
+		if pods > 0 {
+			sum := 0.0
+			for range pods {
+				sum += w.logNormal(sigma)
+			}
+			s.errorRate *= sum / float64(pods)
+		}
+	}
+}
+
+func swingingLatency(w *world) {
+	sigma := w.between(0.05, 0.25)
+	w.histogram = true
+	w.change = func(_ float64, c, s *behaviour) {
+		c.median, s.median = c.median*w.logNormal(sigma), s.median*w.logNormal(sigma/3)
+		c.tail, s.tail = c.tail*w.logNormal(0.8), s.tail*w.logNormal(0.3)
+	}
+}
+
+func blip(w *world) {
+	at, rate, times := float64(w.IntN(scrapes))*Interval.Seconds(), w.scale(0.05, 1), w.scale(1, 20)
+	if w.chance(0.25) {
+		at = 0
+	}
+	w.change = func(t float64, c, _ *behaviour) {
+		if t == at {
+			c.errorRate, c.median = rate, c.median*times
+		}
+	}
+}
+
+// coldStart makes the candidate slow at first, flatly or fading, and fail too for the given seconds.
+func coldStart(w *world, failingFor float64) {
+	length, times, fades, rate := w.between(10, 75), w.scale(1.5, 10), w.chance(0.5), w.scale(0.01, 0.3)
+	w.histogram = true
+	w.change = func(t float64, c, _ *behaviour) {
+		cold := overlap(t, 0, length)
+		if fades {
+			cold = math.Exp(-3 * t / length)
+		}
+		c.median *= 1 + (times-1)*cold
+		if failingFor > 0 {
+			c.errorRate += rate * math.Exp(-4*t/failingFor)
+		}
+	}
+}
+
+func slightlySlower(w *world) {
+	times := w.between(1.02, 1.1)
+	w.histogram = true
+	// The hard case: most requests just under a bound, which a few percent pushes over it.
+	if w.chance(0.5) {
+		w.base.median, w.base.sigma = bounds[1+w.IntN(5)]*w.between(0.8, 1), w.between(0.1, 0.4)
+	}
+	w.change = func(_ float64, c, _ *behaviour) { c.median *= times }
+}
+
+func bursts(w *world) {
+	from, length, rate := w.between(0, 50), w.between(2, 6), w.between(0.3, 1)
+	w.rps = w.scale(50, 2000)
+	w.change = func(t float64, c, _ *behaviour) { c.errorRate += rate * overlap(math.Mod(t, 60), from, from+length) }
+}
