@@ -127,8 +127,8 @@ func (c *channels) Reconcile(ctx context.Context, request reconcile.Request) (re
 			l.replaced = stored.ResourceVersion
 		}
 	}
+	report(ctx, stored, channel, l.finished)
 	l.finished = nil
-	report(ctx, stored, channel)
 	if attempt != nil {
 		c.launch(ctx, l, *attempt)
 	}
@@ -153,7 +153,10 @@ func (c *channels) lineOf(ctx context.Context, key client.ObjectKey, channel *co
 	return c.lines[key]
 }
 
-func report(ctx context.Context, before, after *config.AlertChannel) {
+func report(ctx context.Context, before, after *config.AlertChannel, result *outbox.Result) {
+	if result != nil {
+		telemetry.CountDelivery(client.ObjectKeyFromObject(after), result.Error == "")
+	}
 	dropped := max(0, after.Status.Dropped-before.Status.Dropped)
 	if dropped > 0 {
 		log.FromContext(ctx).Error(nil, "Gave up alerts that failed for a day or did not fit the outbox", "count", dropped)

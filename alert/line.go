@@ -14,7 +14,6 @@ import (
 	"github.com/perch-delivery/perch/alert/internal/outbox"
 	"github.com/perch-delivery/perch/alert/internal/sender"
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/telemetry"
 )
 
 const farewellTimeout = 2 * time.Minute
@@ -108,7 +107,6 @@ func (c *channels) launch(ctx context.Context, l *line, attempt outbox.Attempt) 
 			err = c.send(ctx, channel, to, attempt, logs)
 		}
 		result := conclude(ctx, attempt, err, c.clock.Now())
-		telemetry.CountDelivery(client.ObjectKeyFromObject(channel), err == nil)
 		flight <- outcome{result, logs}
 		c.wake(client.ObjectKeyFromObject(channel))
 	}()

@@ -68,7 +68,7 @@ func Fill(channel *config.AlertChannel, w World) {
 	prune(channel, w.Now)
 	status.Pending = 0
 	for _, entry := range status.Outbox {
-		if entry.DeliveredAt == nil {
+		if entry.DeliveredAt == nil && !obsolete(entry) {
 			status.Pending++
 		}
 	}
@@ -126,6 +126,10 @@ func fires(spec config.AlertChannelSpec, event config.AlertEvent) bool {
 	return (spec.Alertmanager != nil || spec.PagerDuty != nil) && (NeedsPerson(event) || event == config.EventTest)
 }
 
+// obsolete reports whether an alert is of a wait that is over, which nobody needs to hear of. Where alerts fire
+// it is still resolved, since an attempt that is under way, or whose answer was lost, may have opened it.
+func obsolete(e config.OutboxEntry) bool { return isWait(e.Alert.Event) && e.Resolution != "" }
+
 func prune(channel *config.AlertChannel, now time.Time) {
 	status := &channel.Status
 	status.Outbox = slices.DeleteFunc(status.Outbox, func(e config.OutboxEntry) bool {
@@ -136,9 +140,7 @@ func prune(channel *config.AlertChannel, now time.Time) {
 		case e.DeliveredAt != nil:
 			return !fires(channel.Spec, e.Alert.Event)
 		}
-		// Nobody needs to hear of a wait that is over. A failed attempt may have arrived all the same,
-		// though, and PagerDuty would keep that open.
-		return isWait(e.Alert.Event) && e.Resolution != "" && (e.Attempts == 0 || channel.Spec.PagerDuty == nil)
+		return obsolete(e) && !fires(channel.Spec, e.Alert.Event)
 	})
 	size := 0
 	for _, e := range status.Outbox {

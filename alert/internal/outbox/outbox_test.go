@@ -183,6 +183,19 @@ func TestAWaitIsReportedOnceInEachStep(t *testing.T) {
 	r.expect("resolve AwaitingApproval checkout-1")
 }
 
+func TestAWaitThatEndsWhileItIsBeingSentIsStillResolved(t *testing.T) {
+	r := newRig(t, pager)
+	r.start("v2")
+	r.run().Status.Reason = config.ReasonAwaitingApproval
+	Fill(r.channel, r.World)
+	underWay, _ := Next(r.channel, r.Now, r.repeatAt)
+	r.run().Spec.Approvals = []config.Approval{{Step: 1}}
+	Fill(r.channel, r.World)
+	r.try(*underWay)
+	r.pass(time.Hour)
+	r.expect("send AwaitingApproval checkout-1", "resolve AwaitingApproval checkout-1")
+}
+
 func TestAfterAnOutageRollbacksArriveAndPastWaitsDoNot(t *testing.T) {
 	r := newRig(t, chat)
 	r.answer = down
@@ -321,7 +334,7 @@ func TestEveryRollbackIsSentOnceAndResolvedOnce(t *testing.T) {
 		open := map[string]bool{}
 		for _, line := range r.got {
 			action, alert, _ := strings.Cut(line, " ")
-			if open[alert] == (action == "send") {
+			if action == "send" && open[alert] || action == "resolve" && !open[alert] && strings.HasPrefix(alert, "RolledBack") {
 				t.Fatalf("seed %d: %q is out of turn in %q", seed, line, r.got)
 			}
 			if open[alert] = true; action == "resolve" {

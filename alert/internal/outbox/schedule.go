@@ -59,16 +59,15 @@ func Next(channel *config.AlertChannel, now, repeatAt time.Time) (*Attempt, time
 	var due *Attempt
 	for _, entry := range channel.Status.Outbox {
 		action, at := Send, timeOf(entry.RetryAt)
-		if entry.DeliveredAt != nil {
-			firing = append(firing, entry)
-			if entry.Resolution == "" {
+		switch {
+		case obsolete(entry):
+			action = Resolve
+		case entry.DeliveredAt != nil:
+			if firing = append(firing, entry); entry.Resolution == "" {
 				continue
 			}
-			action = Resolve
-			if !isWait(entry.Alert.Event) {
-				at = later(at, entry.DeliveredAt.Add(minFiring))
-			}
-		} else if entry.Alert.Event == config.EventTest {
+			action, at = Resolve, later(at, entry.DeliveredAt.Add(minFiring))
+		case entry.Alert.Event == config.EventTest:
 			return &Attempt{Send, []config.OutboxEntry{entry}}, time.Time{} // Someone is waiting.
 		}
 		if at = later(at, timeOf(channel.Status.RetryAt)); at.After(now) {
@@ -151,7 +150,7 @@ func Farewell(channel *config.AlertChannel) []Attempt {
 	var attempts []Attempt
 	for _, entry := range channel.Status.Outbox {
 		switch {
-		case entry.DeliveredAt != nil:
+		case entry.DeliveredAt != nil || isWait(entry.Alert.Event) && fires(channel.Spec, entry.Alert.Event):
 			entry.Resolution = "the channel was deleted"
 			attempts = append(attempts, Attempt{Resolve, []config.OutboxEntry{entry}})
 		case entry.Alert.Event == config.EventRolledBack:
