@@ -44,7 +44,7 @@ func (w *Webhooks) hold(ctx context.Context, req admission.Request) admission.Re
 	if policy == nil {
 		return admission.Allowed("")
 	}
-	warning := applyHold(stored, after, policy)
+	warning := ApplyHold(stored, after, policy)
 	if workload.Held(after) && !dryRun(req) && startsWork(stored, after) {
 		if err := w.announce(ctx, policy, stored, after); err != nil {
 			return failed(err)
@@ -73,9 +73,9 @@ func (w *Webhooks) guardOf(ctx context.Context, d *appsv1.Deployment) (*config.R
 	return policy, nil
 }
 
-// applyHold edits an update so that it stays guarded, and returns what its author should be told.
+// ApplyHold edits an update so that it stays guarded, and returns what its author should be told.
 // The label and the annotation come from the stored object: `kubectl replace` strips them, and `kubectl rollout undo` brings back old ones.
-func applyHold(stored, update *appsv1.Deployment, policy *config.RolloutPolicy) string {
+func ApplyHold(stored, update *appsv1.Deployment, policy *config.RolloutPolicy) string {
 	metav1.SetMetaDataLabel(&update.ObjectMeta, stamp.Policy, policy.Name)
 	delete(update.Annotations, stamp.Held)
 	changed := !workload.SameTemplate(stored.Spec.Template, update.Spec.Template)

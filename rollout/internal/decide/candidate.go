@@ -74,6 +74,10 @@ func (d *decision) candidateReady(pods int32) bool {
 		}
 		why = "they are not yet among the endpoints of Service " + twin
 	}
+	if workload.Size(rs) < pods && d.WriteError == "" {
+		// The deadline is for the pods, and must not run while Perch itself has yet to ask for them.
+		return d.wait("WaitingForPods", "starting %d candidate pods", pods)
+	}
 	if deadline := workload.ProgressDeadline(d.dep); d.lasted(markSizing, deadline) {
 		d.conclude(config.PhaseRolledBack, "CandidateNotReady", "",
 			fmt.Sprintf("the candidate was not ready within the Deployment's progress deadline of %s: %s", deadline, why))

@@ -161,6 +161,8 @@ func (d *decision) shifted(inForce bool, err error) bool {
 	switch route := d.unseenRoute(); {
 	case err != nil:
 		pending = err.Error()
+	case !inForce && d.WriteError == "":
+		return d.wait("Shifting", "%s: giving the candidate %s", d.position(), d.serving())
 	case !inForce:
 		pending = "writing routes and Services"
 	case route != "":

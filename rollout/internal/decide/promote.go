@@ -63,19 +63,17 @@ func (d *decision) openServices() bool {
 	if hash != "" {
 		d.run.Status.Weight = 100
 	}
-	open = d.pin(hash) && (open || d.service(d.spec.Service) == nil)
-	if !d.after(open, markOpening, markOpened, wait) {
+	if !d.pin(hash) || !d.after(open || d.service(d.spec.Service) == nil, markOpening, markOpened, wait) {
 		return d.wait("OpeningService", "letting Service %s reach the candidate's pods", d.spec.Service)
 	}
 	return true
 }
 
 func (d *decision) closeRoutes() bool {
-	restored := d.restoreRoutes() && d.unseenRoute() == ""
-	if d.spec.BlueGreen != nil && restored {
+	if d.spec.BlueGreen != nil {
 		return true
 	}
-	if !d.after(restored, markRoutesChanged, markRoutesSeen, d.spec.Timing.Settle.Get()) {
+	if !d.restoreRoutes() || !d.after(d.unseenRoute() == "", markRoutesChanged, markRoutesSeen, d.spec.Timing.Settle.Get()) {
 		return d.wait("RestoringRoutes", "restoring the routes")
 	}
 	return true

@@ -103,19 +103,26 @@ func (d *decision) stop(sets []*appsv1.ReplicaSet, pods workload.Pods) bool {
 		stopped = change(d, rs, "the candidate is withdrawn", func(rs *appsv1.ReplicaSet) { rs.Spec.Replicas = new(int32(0)) }) && stopped
 	}
 	gone := pods.Live().Count() == 0 && !slices.ContainsFunc(d.twins(), func(s *corev1.Service) bool { return len(d.endpoints(s.Name)) > 0 })
-	if stopped && (gone || d.lasted(markStopping, workload.ProgressDeadline(d.dep))) {
+	if !stopped {
+		return false
+	}
+	if gone || d.lasted(markStopping, workload.ProgressDeadline(d.dep)) {
 		return true
 	}
 	d.pollSince(markStopping)
 	return false
 }
 
-// after reports whether a condition has been met for some time. One that depends on another controller is
-// taken as met once the Deployment's progress deadline has passed, so that nothing waits for ever.
+// after reports whether another controller has followed one of Perch's writes, some time ago. So that nothing
+// waits for ever, it is taken to have done so once the Deployment's progress deadline has passed.
+// Call it only once the write is stored, or the deadline would run while Perch is down.
 func (d *decision) after(met bool, asked, answered mark, length time.Duration) bool {
-	if !met && !d.marked(answered) && !d.lasted(asked, workload.ProgressDeadline(d.dep)) {
-		d.pollSince(asked)
-		return false
+	if !met && !d.lasted(asked, workload.ProgressDeadline(d.dep)) {
+		// What looked like an answer may have been the state from before an earlier write.
+		d.unmark(answered)
+	} else if d.lasted(answered, length) {
+		return true
 	}
-	return d.lasted(answered, length)
+	d.pollSince(asked)
+	return false
 }

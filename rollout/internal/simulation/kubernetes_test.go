@@ -1,0 +1,205 @@
+package simulation
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+)
+
+type pod struct {
+	corev1.Pod
+	image   string
+	readyAt time.Time
+	// stopsAt is set once the pod is terminating.
+	stopsAt time.Time
+}
+
+func (p *pod) ready() bool { return p.DeletionTimestamp == nil && len(p.Status.Conditions) > 0 }
+
+func (h *history) owned() []*appsv1.ReplicaSet {
+	return slices.DeleteFunc(slices.Clone(h.sets), func(rs *appsv1.ReplicaSet) bool { return !metav1.IsControlledBy(rs, h.deployment) })
+}
+
+// runDeployment models the Deployment controller: it rolls, or while paused only scales.
+func (h *history) runDeployment() {
+	d := h.deployment
+	var current *appsv1.ReplicaSet
+	var active []*appsv1.ReplicaSet
+	for _, rs := range h.owned() {
+		if current == nil && imageOf(rs.Spec.Template) == imageOf(d.Spec.Template) {
+			current = rs
+		}
+		if workload.Size(rs) > 0 {
+			active = append(active, rs)
+		}
+	}
+	scaled := slices.ContainsFunc(active, func(rs *appsv1.ReplicaSet) bool { return workload.SizedFor(rs) != workload.Replicas(d) })
+	if d.Spec.Paused || scaled {
+		h.scale(current, active)
+	} else {
+		h.roll(current, active)
+	}
+	if *d.Spec.RevisionHistoryLimit == 0 {
+		for _, rs := range h.owned() {
+			if !workload.Active(rs) && imageOf(rs.Spec.Template) != imageOf(d.Spec.Template) {
+				h.remove(rs)
+			}
+		}
+	}
+	if d.Status.ObservedGeneration != d.Generation {
+		edit(h, d, func(d *appsv1.Deployment) { d.Status.ObservedGeneration = d.Generation })
+	}
+}
+
+func (h *history) resize(rs *appsv1.ReplicaSet, size int32) {
+	if size != workload.Size(rs) || size > 0 && workload.SizedFor(rs) != workload.Replicas(h.deployment) {
+		edit(h, rs, func(rs *appsv1.ReplicaSet) { workload.Resize(rs, h.deployment, size); rs.Generation++ })
+	}
+}
+
+func (h *history) scale(current *appsv1.ReplicaSet, active []*appsv1.ReplicaSet) {
+	replicas, owned := workload.Replicas(h.deployment), h.owned()
+	switch {
+	case len(active) == 1:
+		h.resize(active[0], replicas)
+	case len(active) == 0 && current != nil:
+		h.resize(current, replicas)
+	case len(active) == 0 && len(owned) > 0:
+		h.resize(owned[len(owned)-1], replicas)
+	case len(active) == 0:
+	case current != nil && workload.Size(current) == replicas && workload.SizedFor(current) == replicas && current.Status.AvailableReplicas == replicas:
+		for _, rs := range active {
+			if rs != current {
+				h.resize(rs, 0)
+			}
+		}
+	default:
+		h.scaleInProportion(active)
+	}
+}
+
+func (h *history) scaleInProportion(active []*appsv1.ReplicaSet) {
+	var allowed int32
+	if replicas := workload.Replicas(h.deployment); replicas > 0 {
+		allowed = replicas + workload.MaxSurge(h.deployment)
+	}
+	left := allowed
+	for _, rs := range active {
+		left -= workload.Size(rs)
+	}
+	if left > 0 {
+		slices.Reverse(active) // Among equals, the newer grows and the older shrinks.
+	}
+	slices.SortStableFunc(active, func(a, b *appsv1.ReplicaSet) int { return cmp.Compare(workload.Size(b), workload.Size(a)) })
+	sizes := make([]int32, len(active))
+	growing := left > 0
+	for i, rs := range active {
+		was, _ := strconv.Atoi(rs.Annotations["deployment.kubernetes.io/max-replicas"])
+		part := int32(math.Round(float64(workload.Size(rs)*allowed)/float64(max(was, 1)))) - workload.Size(rs)
+		switch {
+		case left == 0:
+			part = 0
+		case growing:
+			part = min(part, left)
+		default:
+			part = max(part, left)
+		}
+		sizes[i], left = workload.Size(rs)+part, left-part
+	}
+	sizes[0] = max(0, sizes[0]+left)
+	for i, rs := range active {
+		h.resize(rs, sizes[i])
+	}
+}
+
+func (h *history) roll(current *appsv1.ReplicaSet, active []*appsv1.ReplicaSet) {
+	d := h.deployment
+	if current == nil {
+		revision := workload.NewRevision(d)
+		revision.Hash = fmt.Sprint("native", h.version)
+		revision.ReplicaSet = "app-" + revision.Hash
+		rs := workload.NewReplicaSet(d, revision, 0)
+		workload.HandTo(rs, d, h.owned())
+		h.put(rs)
+		return
+	}
+	replicas := workload.Replicas(d)
+	var total, available int32
+	for _, rs := range active {
+		total, available = total+workload.Size(rs), available+min(rs.Status.AvailableReplicas, workload.Size(rs))
+	}
+	if size := min(replicas, workload.Size(current)+max(0, replicas+workload.MaxSurge(d)-total)); size != workload.Size(current) {
+		h.resize(current, size)
+		return
+	}
+	spare := max(0, available-replicas+workload.MaxUnavailable(d))
+	for _, rs := range active {
+		if rs != current {
+			healthy := min(rs.Status.AvailableReplicas, workload.Size(rs))
+			h.resize(rs, healthy-min(healthy, spare))
+			spare -= min(healthy, spare)
+		}
+	}
+}
+
+// runPods models the ReplicaSet controller and the kubelet.
+func (h *history) runPods() {
+	h.pods = slices.DeleteFunc(h.pods, func(p *pod) bool { return p.DeletionTimestamp != nil && !h.now.Before(p.stopsAt) })
+	for _, p := range h.pods {
+		switch {
+		case p.DeletionTimestamp != nil:
+		case find(h.sets, p.OwnerReferences[0].Name) == nil:
+			h.terminate(p, 0)
+		case !p.ready() && !h.now.Before(p.readyAt) && quality(p.image) != neverReady:
+			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+			h.version++
+		}
+	}
+	for _, rs := range h.sets {
+		h.runReplicaSet(rs)
+	}
+}
+
+func (h *history) runReplicaSet(rs *appsv1.ReplicaSet) {
+	live := slices.DeleteFunc(slices.Clone(h.pods), func(p *pod) bool { return p.DeletionTimestamp != nil || !metav1.IsControlledBy(p, rs) })
+	for int32(len(live)) < workload.Size(rs) {
+		h.version++
+		p := &pod{image: imageOf(rs.Spec.Template), readyAt: h.now.Add(time.Duration(h.random.IntN(4)) * time.Second)}
+		p.ObjectMeta = metav1.ObjectMeta{Name: fmt.Sprint(rs.Name, "-", h.version), Labels: rs.Spec.Template.Labels, CreationTimestamp: metav1.NewTime(h.now),
+			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(rs, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}}
+		h.pods, live = append(h.pods, p), append(live, p)
+	}
+	for int32(len(live)) > workload.Size(rs) {
+		i := max(0, slices.IndexFunc(live, func(p *pod) bool { return !p.ready() }))
+		// A withdrawn candidate gets no grace, so that only Perch's own drain protects its requests.
+		grace := preStop
+		if workload.Size(rs) == 0 && !metav1.IsControlledBy(rs, h.deployment) {
+			grace = 0
+		}
+		h.terminate(live[i], grace)
+		live = slices.Delete(live, i, i+1)
+	}
+	status := appsv1.ReplicaSetStatus{Replicas: int32(len(live)), ObservedGeneration: rs.Generation}
+	for _, p := range live {
+		if p.ready() {
+			status.AvailableReplicas++
+		}
+	}
+	if was := rs.Status; was.Replicas != status.Replicas || was.AvailableReplicas != status.AvailableReplicas || was.ObservedGeneration != status.ObservedGeneration {
+		edit(h, rs, func(rs *appsv1.ReplicaSet) { rs.Status = status })
+	}
+}
+
+func (h *history) terminate(p *pod, grace time.Duration) {
+	h.version++
+	p.DeletionTimestamp, p.stopsAt = &metav1.Time{Time: h.now}, h.now.Add(grace)
+}

@@ -1,0 +1,117 @@
+package simulation
+
+import (
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+// put stores an object under a new resourceVersion. Stored objects are never changed in place.
+func (h *history) put(obj client.Object) {
+	h.version++
+	obj.SetResourceVersion(strconv.Itoa(h.version))
+	if obj.GetUID() == "" {
+		obj.SetUID(types.UID(obj.GetResourceVersion()))
+		obj.SetNamespace(namespace)
+		obj.SetCreationTimestamp(metav1.NewTime(h.now))
+	}
+	if obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0 {
+		h.remove(obj)
+		return
+	}
+	switch o := obj.(type) {
+	case *config.RolloutPolicy:
+		h.policy = o
+	case *appsv1.Deployment:
+		h.deployment = o
+	case *unstructured.Unstructured:
+		o.SetGeneration(int64(h.version))
+		h.route = o
+	case *config.RolloutRun:
+		h.runs = upsert(h.runs, o)
+	case *appsv1.ReplicaSet:
+		h.sets = upsert(h.sets, o)
+	case *corev1.Service:
+		h.services = upsert(h.services, o)
+	}
+}
+
+func (h *history) remove(obj client.Object) {
+	h.version++
+	switch o := obj.(type) {
+	case *config.RolloutPolicy:
+		h.policy = nil
+	case *config.RolloutRun:
+		h.runs = without(h.runs, o)
+	case *appsv1.ReplicaSet:
+		h.sets = without(h.sets, o)
+	case *corev1.Service:
+		h.services = without(h.services, o)
+	}
+}
+
+// stored returns the current object of the same kind and name, or nil.
+func (h *history) stored(obj client.Object) client.Object {
+	switch obj.(type) {
+	case *config.RolloutPolicy:
+		if h.policy != nil {
+			return h.policy
+		}
+	case *appsv1.Deployment:
+		return h.deployment
+	case *unstructured.Unstructured:
+		return h.route
+	case *config.RolloutRun:
+		return find(h.runs, obj.GetName())
+	case *appsv1.ReplicaSet:
+		return find(h.sets, obj.GetName())
+	case *corev1.Service:
+		return find(h.services, obj.GetName())
+	}
+	return nil
+}
+
+// edit stores a changed copy of an object.
+func edit[T client.Object](h *history, obj T, change func(T)) {
+	obj = obj.DeepCopyObject().(T)
+	change(obj)
+	h.put(obj)
+}
+
+func find[T client.Object](all []T, name string) client.Object {
+	for _, obj := range all {
+		if obj.GetName() == name {
+			return obj
+		}
+	}
+	return nil
+}
+
+func upsert[T client.Object](all []T, obj T) []T {
+	all = slices.Clone(all)
+	if i := slices.IndexFunc(all, func(o T) bool { return o.GetName() == obj.GetName() }); i >= 0 {
+		all[i] = obj
+		return all
+	}
+	return append(all, obj)
+}
+
+func without[T client.Object](all []T, obj T) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(o T) bool { return o.GetName() == obj.GetName() })
+}
+
+func values[T any](all []*T) []T {
+	out := make([]T, len(all))
+	for i, p := range all {
+		out[i] = *p
+	}
+	return out
+}
