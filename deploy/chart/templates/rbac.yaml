@@ -1,0 +1,171 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: perch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: perch-controller
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [perch.delivery]
+    resources: [rolloutruns]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [perch.delivery]
+    resources: [metricsources, alertchannels]
+    verbs: [get, list, watch]
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies/status, rolloutruns/status, metricsources/status, alertchannels/status]
+    verbs: [update, patch]
+
+  # The hold, the candidate, the pins and the twins.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apps]
+    resources: [deployments/status]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
+  # Clusters that enforce OwnerReferencesPermissionEnforcement ask this of whoever names an owner.
+  - apiGroups: [apps]
+    resources: [deployments/finalizers]
+    verbs: [update]
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies/finalizers, rolloutruns/finalizers]
+    verbs: [update]
+
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes, tcproutes, tlsroutes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways, gatewayclasses, referencegrants]
+    verbs: [list, watch]
+
+  # Read during a run, and never cached.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # The controller registers by server-side apply, for which the name limits create too.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [perch]
+    verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: perch-controller-logs
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: perch-controller-jobs
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: perch-controller-secrets
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: perch-controller-config
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, watch, create, delete]
+{{- $roles := list "perch-controller" }}
+{{- range $name, $granted := .Values.rights }}
+{{- if $granted }}{{ $roles = append $roles (print "perch-controller-" $name) }}{{ end }}
+{{- end }}
+{{- range $roles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ . }}
+  labels: {{- include "perch.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ . }}}
+subjects:
+  - {kind: ServiceAccount, name: perch, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: perch-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [perch]
+    verbs: [get, update]
+  # Leader election reports through the older API.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Those of MetricSources and shared AlertChannels, and the webhooks' certificate.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [perch-webhook]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: perch-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: perch-controller}
+subjects:
+  - {kind: ServiceAccount, name: perch, namespace: {{ .Release.Namespace | quote }}}

@@ -1,0 +1,31 @@
+{{- /* Roles for people. Admission checks the verbs approve, promote, pause, abort and retry, since RBAC cannot see fields. */}}
+{{- define "perch.role" }}
+{{- $root := index . 0 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ index . 1 }}
+  labels:
+    {{- include "perch.labels" $root | nindent 4 }}
+    {{- if $root.Values.roles.aggregate }}
+    rbac.authorization.k8s.io/aggregate-to-{{ index . 2 }}: "true"
+    {{- end }}
+rules:
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies, rolloutruns, alertchannels, metricsources]
+    verbs: [get, list, watch]
+{{- end }}
+{{ include "perch.role" (list . "perch-viewer" "view") }}
+---
+{{ include "perch.role" (list . "perch-approver" "admin") }}
+  - apiGroups: [perch.delivery]
+    resources: [rolloutruns]
+    verbs: [patch, approve, pause, abort]
+---
+{{ include "perch.role" (list . "perch-editor" "edit") }}
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies, alertchannels]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [perch.delivery]
+    resources: [rolloutruns]
+    verbs: [patch, promote, pause, abort, retry]

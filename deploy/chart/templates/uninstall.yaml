@@ -1,0 +1,100 @@
+{{- /* These exist only while `helm uninstall` runs. It takes the weight as its second argument. */}}
+{{- define "perch.uninstallMetadata" -}}
+name: perch-uninstall
+labels: {{- include "perch.labels" (index . 0) | nindent 2 }}
+annotations:
+  helm.sh/hook: pre-delete
+  helm.sh/hook-weight: {{ index . 1 | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  helm.sh/hook-output-log-policy: hook-failed
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "perch.uninstallMetadata" (list . 0) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "perch.uninstallMetadata" (list . 0) | nindent 2 }}
+rules:
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies, rolloutruns]
+    verbs: [get, list, patch]
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies/status, rolloutruns/status]
+    verbs: [update]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
+    verbs: [list, patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes, grpcroutes, tcproutes, tlsroutes]
+    verbs: [list, patch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [referencegrants]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  {{- if .Values.rights.config }}
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [get, list, delete]
+  {{- end }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [perch]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "perch.uninstallMetadata" (list . 0) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+rules:
+  - apiGroups: [apps]
+    resources: [deployments/scale]
+    resourceNames: [perch]
+    verbs: [get, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [perch]
+    verbs: [get, delete]
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  {{- include "perch.uninstallMetadata" (list $ 1) | nindent 2 }}
+  {{- if eq . "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: perch-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: perch-uninstall, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "perch.uninstallMetadata" (list . 2) | nindent 2 }}
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  backoffLimit: 0
+  template:
+    metadata: {{- include "perch.podMetadata" (list . "uninstall") | nindent 6 }}
+    spec:
+      serviceAccountName: perch-uninstall
+      restartPolicy: Never
+      {{- include "perch.pod" . | nindent 6 }}
+      containers:
+        - name: uninstall
+          {{- include "perch.container" . | nindent 10 }}
+          args: [uninstall, "--controller-namespace={{ .Release.Namespace }}"]
+          resources: {{ toJson .Values.resources }}

@@ -1,0 +1,69 @@
+image:
+  # Required: the name under which you loaded or pushed the archive that `make dist` writes.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# The spec of the MetricSource named "default", which policies use unless they name another. Empty creates none.
+#   metricSource: {address: "http://prometheus.monitoring:9090", preset: traefik}
+metricSource: {}
+
+# Names this cluster in alerts.
+clusterName: ""
+# The address that alerts link to. It may use $cluster, $namespace, $service, $policy and $run.
+linkURL: ""
+
+# Rights that only some features need. Each is the ClusterRole perch-controller-NAME, which true binds in every namespace.
+rights:
+  # Keep a rolled-back candidate's last log lines in a ConfigMap, and quote them in alerts.
+  logs: true
+  # Run Job hooks.
+  jobs: false
+  # Read the Secrets that HTTP hooks and AlertChannels name, outside Perch's own namespace.
+  secrets: false
+  # Watch and copy ConfigMaps and Secrets, for policies with trackConfig.
+  config: false
+
+roles:
+  # Adds perch-viewer to Kubernetes' own role view, perch-editor to edit, and perch-approver to admin.
+  aggregate: true
+
+# One replica leads. Every replica serves the webhooks.
+replicas: 2
+
+ports:
+  webhook: 9443
+  health: 8081
+  metrics: 8080
+
+metrics:
+  # Serve Perch's own metrics, without authentication, on the metrics port.
+  enabled: true
+  # For the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    labels: {}
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+
+# More flags and environment variables, such as HTTPS_PROXY, for the controller.
+extraArgs: []
+env: []
+
+# The rest applies to every pod of the chart.
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# The image runs as user 65532. None is set here, so that a platform may assign its own.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
