@@ -16,10 +16,10 @@ const (
 
 // The tests share the false rollback rate in these parts.
 const (
-	errorsPart       = 0.5
+	errorsPart       = 0.7
 	blocksPart       = 0.05
-	availabilityPart = 0.1
-	latencyPart      = 0.35
+	availabilityPart = 0.05
+	latencyPart      = 0.2
 )
 
 const (

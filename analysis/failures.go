@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-var failureAlternatives = alternatives{{2, 5}, {4, 20}, {16, 100}, {128, 200}}
+var failureAlternatives = alternatives{{2, 10}, {4, 40}, {10, 150}, {64, 300}}
 
 const (
 	// failureStrikes is three because a blip can straddle two scrapes.

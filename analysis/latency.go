@@ -137,7 +137,8 @@ func (h Histogram) partAbove(i int, limit float64) float64 {
 	}
 	within := 0.5 * math.Erfc(-(top-width*(top-bottom))/math.Sqrt2)
 	logNormal := (h.Within[i] - within*h.Total) / inside
-	return min(1, max(logNormal, width*(1+inside/h.Total)))
+	held := inside / h.Total
+	return min(1, max(logNormal, width*min(1+held, 5*held)))
 }
 
 func probit(part, total float64) float64 {

@@ -58,7 +58,7 @@ const (
 	// lowEvidence is the level under which earlier strikes are forgotten.
 	lowEvidence = 2
 	// clearRecovery is the log-likelihood ratio at which the candidate is doing better than just before.
-	clearRecovery = 2
+	clearRecovery = 3
 )
 
 // observation is one scrape, as a test sees it.
@@ -133,7 +133,7 @@ func (s *sequential) limit(level float64) {
 // onsetWeight is the prior weight of a fault that begins after this many scrapes. The weights add up to 1.
 // Most faults are there from the start; the rest fall off slowly, so that a late one costs a scrape or two more.
 func onsetWeight(scrapes float64) float64 {
-	const atStart, halfBy = 0.4, 30.0
+	const atStart, halfBy = 0.5, 40.0
 	if scrapes == 0 {
 		return atStart
 	}
@@ -159,7 +159,7 @@ func xLogRatio(x, y float64) float64 {
 // dispersion is how many requests count as one, because they fail together.
 func (s *sequential) dispersion() float64 {
 	// The estimates are noisy, and a little dispersion is covered by the tolerance.
-	const slack = 1.3
+	const slack = 1.8
 	return max(1, s.CandidateSwing.factor()/slack, s.StableSwing.factor()/slack)
 }
 

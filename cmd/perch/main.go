@@ -41,6 +41,8 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newAlertCommand(),
 		newControllerCommand(),
+		newExportCommand(),
+		newReplayCommand(),
 		newVersionCommand(),
 	)
 	root.AddGroup(&cobra.Group{ID: "releases", Title: "Follow and steer releases:"})

@@ -9,26 +9,35 @@ import (
 	"time"
 
 	"github.com/perch-delivery/perch/analysis"
+	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/source"
 	"github.com/perch-delivery/perch/metrics"
 )
 
-// runQueries runs the policy's own queries for both versions, all at once.
-func (w *worker) runQueries(ctx context.Context, c *connection, r Request, candidate, stable *analysis.Gauges) {
+// Queries are a policy's own queries, about one release.
+type Queries struct {
+	Client            *metrics.Client
+	Analysis          config.Analysis
+	Candidate, Stable metrics.Version
+	// Interval is the scrape interval, or 0 if it is not known.
+	Interval time.Duration
+}
+
+// Run runs them all at once for both versions, and puts their values, or why there are none, into the gauges.
+func (q Queries) Run(ctx context.Context, at time.Time, candidate, stable *analysis.Gauges) {
 	// Four scrapes are the least over which rate() survives a missed one.
-	window := 4 * cmp.Or(w.reader.Interval(), 15*time.Second)
-	versions := map[*analysis.Gauges]metrics.Version{candidate: w.readerFor.candidate, stable: w.readerFor.stable}
-	now := w.clock.Now()
+	window := 4 * cmp.Or(q.Interval, 15*time.Second)
 	var mu sync.Mutex
 	var running sync.WaitGroup
-	for name, query := range r.Analysis.Queries {
-		for gauges, version := range versions {
+	for gauges, version := range map[*analysis.Gauges]metrics.Version{candidate: q.Candidate, stable: q.Stable} {
+		gauges.Queries, gauges.Gaps = map[string]float64{}, map[string]analysis.Gap{}
+		for name, query := range q.Analysis.Queries {
 			running.Go(func() {
-				value, err := c.Value(ctx, query, version, window, now)
+				value, err := q.Client.Value(ctx, query, version, window, at)
 				mu.Lock()
 				defer mu.Unlock()
 				if err != nil {
-					gauges.Gaps[name] = gap(r.Analysis.Source, err)
+					gauges.Gaps[name] = gap(q.Analysis.Source, err)
 				} else {
 					gauges.Queries[name] = value
 				}

@@ -81,7 +81,7 @@ func serviceNames(services []Service) string {
 }
 
 func (v Version) gauges() analysis.Gauges {
-	g := analysis.Gauges{Ready: math.NaN(), Restarts: float64(v.Restarts), Queries: map[string]float64{}, Gaps: map[string]analysis.Gap{}}
+	g := analysis.Gauges{Ready: math.NaN(), Restarts: float64(v.Restarts)}
 	if v.Desired > 0 {
 		g.Ready = min(1, float64(v.Ready)/float64(v.Desired))
 	}

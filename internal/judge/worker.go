@@ -182,7 +182,8 @@ func (w *worker) observe(scrapes []analysis.Scrape) (failed bool) {
 func (w *worker) judge(ctx context.Context, source *connection, r Request, failed bool) Result {
 	candidate, stable := r.Candidate.gauges(), r.Stable.gauges()
 	if !failed {
-		w.runQueries(ctx, source, r, &candidate, &stable)
+		queries := Queries{source.Client, r.Analysis, w.readerFor.candidate, w.readerFor.stable, w.reader.Interval()}
+		queries.Run(ctx, w.clock.Now(), &candidate, &stable)
 	}
 	now := w.clock.Now()
 	report := w.run.Judge(now, candidate, stable)

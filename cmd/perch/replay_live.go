@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	promconfig "github.com/prometheus/common/config"
+	"github.com/prometheus/common/model"
+	"github.com/spf13/pflag"
+
+	"github.com/perch-delivery/perch/analysis"
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/trace"
+	"github.com/perch-delivery/perch/metrics"
+)
+
+// liveReplay says where in a Prometheus's past a release is found.
+type liveReplay struct {
+	address, httpConfig, preset, namespace, from, to string
+	stable, candidate                                metrics.Version
+}
+
+func (l *liveReplay) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&l.address, "prometheus", "", "URL of a Prometheus to read, in place of trace files")
+	flags.StringVar(&l.httpConfig, "http-config", "", "File with its credentials, in Prometheus's http_config format")
+	flags.StringVar(&l.preset, "preset", "", "Preset that finds the metrics (default: as the MetricSource in the policy's file says)")
+	flags.StringVar(&l.from, "from", "", "When the candidate first had traffic: RFC 3339, or how long ago, as in 7d")
+	flags.StringVar(&l.to, "to", "0s", "When it last had, in the same forms")
+	flags.StringVarP(&l.namespace, "namespace", "n", "", "Namespace of the release (default: the policy's)")
+	flags.StringSliceVar(&l.stable.Services, "stable-service", nil, "Service that led to stable (default: the policy's)")
+	flags.StringSliceVar(&l.candidate.Services, "candidate-service", nil, "Service that led to the candidate (default: the policy's, with -candidate)")
+	flags.StringVar(&l.stable.ReplicaSet, "stable-replicaset", "", "Stable's ReplicaSet, for metrics by pod")
+	flags.StringVar(&l.candidate.ReplicaSet, "candidate-replicaset", "", "The candidate's ReplicaSet, for metrics by pod")
+}
+
+func (l *liveReplay) replay(ctx context.Context, manifests *config.Manifests) (trace.Outcome, error) {
+	policy := &manifests.Policies[0]
+	settings := policy.Spec.Analysis.WithDefaults()
+	stretch, err := l.stretch(policy, time.Now())
+	if err != nil {
+		return trace.Outcome{}, err
+	}
+	client, source, err := l.connect(manifests, settings.Source)
+	if err != nil {
+		return trace.Outcome{}, err
+	}
+	t, err := trace.Record(ctx, client, source, stretch)
+	if err != nil {
+		return trace.Outcome{}, err
+	}
+	last := t.Scrapes[len(t.Scrapes)-1]
+	queries := judge.Queries{Client: client, Analysis: settings, Candidate: stretch.Candidate, Stable: stretch.Stable, Interval: last.End.Sub(last.Start)}
+	outcome, err := t.Replay(judge.Policy(settings), func(at time.Time) (candidate, stable analysis.Gauges) {
+		candidate, stable = trace.NoGauges(at)
+		queries.Run(ctx, at, &candidate, &stable)
+		return candidate, stable
+	})
+	outcome.Trace = stretch.Stable.Namespace + "/" + policy.Spec.Service
+	return outcome, cmp.Or(err, ctx.Err())
+}
+
+func (l *liveReplay) stretch(policy *config.RolloutPolicy, now time.Time) (s trace.Stretch, err error) {
+	if s.From, err = parseMoment("--from", l.from, now); err != nil {
+		return s, err
+	}
+	if s.To, err = parseMoment("--to", l.to, now); err != nil {
+		return s, err
+	}
+	workload := policy.Spec.Service
+	if policy.Spec.Workload != nil {
+		workload = policy.Spec.Workload.Name
+	}
+	complete := func(v metrics.Version, service string) metrics.Version {
+		v.Namespace, v.Workload = cmp.Or(l.namespace, policy.Namespace, "default"), workload
+		if v.Services == nil {
+			v.Services = []string{service}
+		}
+		// A ReplicaSet's name ends in its hash.
+		v.Hash = v.ReplicaSet[strings.LastIndexByte(v.ReplicaSet, '-')+1:]
+		return v
+	}
+	s.Stable, s.Candidate = complete(l.stable, policy.Spec.Service), complete(l.candidate, policy.Spec.Service+"-candidate")
+	return s, nil
+}
+
+func parseMoment(flag, value string, now time.Time) (time.Time, error) {
+	if ago, err := model.ParseDuration(value); err == nil {
+		return now.Add(-time.Duration(ago)), nil
+	}
+	at, err := time.Parse(time.RFC3339, value)
+	if err != nil {
+		return at, fmt.Errorf("%s is %q: write RFC 3339, as in 2026-03-01T12:00:00Z, or how long ago, as in 90m", flag, value)
+	}
+	return at, nil
+}
+
+// connect takes the named MetricSource from the policy's file, if it is there, and lets the flags override it.
+func (l *liveReplay) connect(manifests *config.Manifests, name string) (*metrics.Client, config.MetricSourceSpec, error) {
+	var source config.MetricSource
+	for _, s := range manifests.Sources {
+		if s.Name == name {
+			source = s
+		}
+	}
+	spec := &source.Spec
+	if spec.Address = cmp.Or(l.address, spec.Address); l.preset != "" {
+		spec.Preset, spec.Selectors = l.preset, nil
+	}
+	if spec.Address == "" || (spec.Preset == "" && spec.Selectors == nil) {
+		return nil, *spec, errors.New("give --prometheus and --preset, or put the MetricSource in the policy's file")
+	}
+	if errs := source.Validate(); len(errs) > 0 {
+		return nil, *spec, fmt.Errorf("--prometheus %s", errs[0].Detail)
+	}
+	client, err := connectDirectly(spec.Address, l.httpConfig)
+	return client, *spec, err
+}
+
+// connectDirectly makes a client with the credentials in an http_config file, or with none.
+func connectDirectly(address, httpConfig string) (*metrics.Client, error) {
+	settings := &promconfig.DefaultHTTPClientConfig
+	if httpConfig != "" {
+		var err error
+		if settings, _, err = promconfig.LoadHTTPConfigFile(httpConfig); err != nil {
+			return nil, fmt.Errorf("--http-config: %w", err)
+		}
+	}
+	transport, err := promconfig.NewRoundTripperFromConfig(*settings, "perch")
+	if err != nil {
+		return nil, fmt.Errorf("--http-config: %w", err)
+	}
+	return metrics.NewClient(address, transport)
+}

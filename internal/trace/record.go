@@ -1,0 +1,90 @@
+package trace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/metrics"
+)
+
+// maxRecording keeps a mistyped range from sending Prometheus thousands of queries.
+const maxRecording = 24 * time.Hour
+
+// ErrQuery marks an error that came from asking Prometheus.
+var ErrQuery = errors.New("cannot query Prometheus")
+
+// Stretch is a time in which the same names led to each version.
+type Stretch struct {
+	From, To          time.Time
+	Stable, Candidate metrics.Version
+	// Switched says that a Service passed from stable to the candidate at From, so that the scrape across that moment holds both.
+	Switched bool
+}
+
+// Record reads a trace from Prometheus.
+func Record(ctx context.Context, client *metrics.Client, source config.MetricSourceSpec, stretches ...Stretch) (*Trace, error) {
+	from, to := stretches[0].From, stretches[len(stretches)-1].To
+	if !to.After(from) {
+		return nil, errors.New("the time range ends before it begins")
+	}
+	if to.Sub(from) > maxRecording {
+		return nil, fmt.Errorf("the time range is %s and the limit is %s; give a shorter one", to.Sub(from).Round(time.Minute), maxRecording)
+	}
+	t := &Trace{}
+	for _, stretch := range stretches {
+		reader, err := metrics.NewReader(client, source, stretch.Stable, stretch.Candidate, stretch.From)
+		if err != nil {
+			return nil, err
+		}
+		scrapes, err := reader.Read(ctx, stretch.To)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrQuery, err)
+		}
+		for _, s := range scrapes {
+			if !stretch.Switched || !reader.ByService() || !s.Start.Before(stretch.From) {
+				t.Scrapes = append(t.Scrapes, s)
+			}
+		}
+	}
+	if len(t.Scrapes) == 0 {
+		return nil, fmt.Errorf("found no samples of either version from %s to %s; check the namespace, the names and the preset, and that Prometheus keeps data for so long",
+			formatTime(from.Truncate(time.Second)), formatTime(to.Truncate(time.Second)))
+	}
+	return t, nil
+}
+
+// StretchesOf gives the times at which a run's candidate had traffic, with now for a step that has not ended.
+func StretchesOf(run *config.RolloutRun, now time.Time) []Stretch {
+	version := func(r config.Revision, services ...string) metrics.Version {
+		v := metrics.Version{Namespace: run.Namespace, Services: services, Ports: run.Status.Ports, ReplicaSet: r.ReplicaSet, Hash: r.Hash}
+		if workload := run.Spec.Policy.Workload; workload != nil {
+			v.Workload = workload.Name
+		}
+		return v
+	}
+	if verdict := run.Status.Verdict; verdict != nil {
+		now = verdict.At.Time
+	}
+	var stretches []Stretch
+	for _, step := range run.Status.Steps {
+		cutover := step.Kind == config.StepCutover
+		if step.StartedAt == nil || (len(stretches) > 0 && !cutover) {
+			continue
+		}
+		next := Stretch{
+			From: step.StartedAt.Time, To: now, Switched: cutover,
+			Stable: version(run.Spec.Stable, run.Spec.Policy.Service), Candidate: version(run.Spec.Candidate, run.Status.CandidateService),
+		}
+		if cutover {
+			next.Stable, next.Candidate = version(run.Spec.Stable), version(run.Spec.Candidate, run.Spec.Policy.Service)
+		}
+		if len(stretches) > 0 {
+			stretches[len(stretches)-1].To = next.From
+		}
+		stretches = append(stretches, next)
+	}
+	return stretches
+}
