@@ -47,7 +47,7 @@ func newRootCommand() *cobra.Command {
 	)
 	root.AddGroup(&cobra.Group{ID: "releases", Title: "Follow and steer releases:"})
 	for _, cmd := range []*cobra.Command{
-		newStatusCommand(), newHistoryCommand(), newWaitCommand(),
+		newStatusCommand(), newHistoryCommand(), newWaitCommand(), newDashboardCommand(),
 		newApproveCommand(), newPromoteCommand(), newPauseCommand(), newResumeCommand(), newAbortCommand(),
 		newRetryCommand(), newRestartCommand(), newUndoCommand(),
 	} {

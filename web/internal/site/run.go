@@ -1,0 +1,94 @@
+package site
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/perch-delivery/perch/web/internal/cluster"
+	"github.com/perch-delivery/perch/web/internal/view"
+)
+
+type runContent struct {
+	view.Run
+	Path, Tab string
+	Charts    []view.Chart
+	Changes   view.Changes
+	Logs      []versionLogs
+}
+
+type versionLogs struct {
+	cluster.Logs
+	Role, Version string
+}
+
+// tab fills in one part of a run's page, and says how many seconds that stays fresh.
+type tab func(visit, *runContent) (refresh int, err error)
+
+func runPage(fill tab) func(visit) (page, error) {
+	return func(v visit) (page, error) {
+		run, err := v.viewer.Run(v.Context(), v.PathValue("namespace"), v.PathValue("name"))
+		if err != nil {
+			return page{}, err
+		}
+		policy, err := optional(v.viewer.Policy(v.Context(), run.Namespace, run.Spec.PolicyName))
+		if err != nil {
+			return page{}, err
+		}
+		content := runContent{Run: view.RunOf(run, policy, v.now), Path: runPath(run.Namespace, run.Name)}
+		for i, offer := range content.Offers {
+			if content.Offers[i].Allowed, err = v.viewer.May(v.Context(), offer.Command, run); err != nil {
+				return page{}, err
+			}
+		}
+		refresh, err := fill(v, &content)
+		return page{template: content.Tab, Title: content.State.Label + " · " + run.Name, Section: "services", Refresh: refresh, Content: content}, err
+	}
+}
+
+func runPath(namespace, name string) string { return fmt.Sprintf("/runs/%s/%s", namespace, name) }
+
+func progressTab(v visit, c *runContent) (int, error) {
+	c.Tab, c.Charts = "progress", view.Charts(c.RolloutRun, v.now)
+	return 2, nil
+}
+
+func changesTab(_ visit, c *runContent) (refresh int, err error) {
+	c.Tab = "changes"
+	c.Changes, err = view.ChangesOf(c.RolloutRun)
+	return 2, err
+}
+
+func logsTab(v visit, c *runContent) (int, error) {
+	c.Tab, c.Logs = "logs", []versionLogs{
+		{v.viewer.CandidateLogs(v.Context(), c.RolloutRun), "Candidate", c.Candidate},
+		{v.viewer.LiveLogs(v.Context(), c.Namespace, c.Spec.Stable), "Stable", c.Stable},
+	}
+	return 5, nil
+}
+
+// command gives a command to the run in the path, and then shows that run, or the one that a retry has started.
+func (s *Site) command(v visit) (page, error) {
+	command := cluster.Command(v.PathValue("command"))
+	step, err := strconv.ParseInt(v.PostFormValue("step"), 10, 32)
+	if command == cluster.Approve && (err != nil || step < 1) {
+		return page{}, refusal{errors.New("an approval must name its step")}
+	}
+	run, err := v.viewer.Run(v.Context(), v.PathValue("namespace"), v.PathValue("name"))
+	if err != nil {
+		return page{}, err
+	}
+	log := s.log.With("command", command, "namespace", run.Namespace, "run", run.Name, "user", v.viewer.Name)
+	if err := v.viewer.Give(v.Context(), command, run, int32(step)); err != nil {
+		log.Warn("command failed", "error", err)
+		return page{}, refusal{err}
+	}
+	log.Info("command given")
+	next := run.Name
+	if command == cluster.Retry {
+		if policy, err := v.viewer.Policy(v.Context(), run.Namespace, run.Spec.PolicyName); err == nil {
+			next = policy.Status.Run
+		}
+	}
+	return page{redirect: runPath(run.Namespace, next)}, nil
+}

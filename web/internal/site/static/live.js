@@ -1,0 +1,72 @@
+// Keeps a page live by fetching it again and changing only what differs,
+// so that focus, scrolling and half-typed text stay where they are.
+
+const main = document.getElementById("main");
+const stale = document.getElementById("stale");
+
+export async function keepLive(afterUpdate) {
+  let updated = new Date();
+  while (main.dataset.refresh > 0) {
+    await pause(main.dataset.refresh * 1000);
+    if (document.hidden) continue;
+    try {
+      await update();
+      afterUpdate();
+      updated = new Date();
+      stale.hidden = true;
+    } catch (error) {
+      stale.textContent = `Not live since ${updated.toLocaleTimeString()}. ${error.message}. Trying again.`;
+      stale.hidden = false;
+    }
+  }
+}
+
+// A tab that is looked at again catches up at once.
+function pause(milliseconds) {
+  return new Promise((resolve) => {
+    document.onvisibilitychange = resolve;
+    setTimeout(resolve, milliseconds);
+  });
+}
+
+async function update() {
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(35_000) }).catch(() => {
+    throw new Error("The dashboard does not answer");
+  });
+  if (response.status === 401) return location.reload();
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  const content = fresh.getElementById("main");
+  if (!content || response.status >= 500) {
+    throw new Error(fresh.querySelector("h1")?.textContent ?? `The dashboard answered ${response.status}`);
+  }
+  // What a person is about to confirm must not change under them.
+  if (document.querySelector("dialog[open]")) return;
+  document.title = fresh.title;
+  morph(main, content);
+}
+
+function morph(node, fresh) {
+  if (node.nodeName !== fresh.nodeName || node.id !== fresh.id) return node.replaceWith(fresh);
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (node.matches(".log") && isBeingRead(node)) return;
+  for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === node.getAttribute(name)) continue;
+    if (value === null) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  if (node.matches(".plot")) return;
+  const children = [...node.childNodes];
+  const wanted = [...fresh.childNodes];
+  wanted.forEach((child, i) => (children[i] ? morph(children[i], child) : node.append(child)));
+  children.slice(wanted.length).forEach((child) => child.remove());
+}
+
+// A log stands still while it is scrolled back or has text selected.
+function isBeingRead(log) {
+  const selection = getSelection();
+  return log.scrollTop < -4 || (!selection.isCollapsed && log.contains(selection.anchorNode));
+}

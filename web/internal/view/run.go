@@ -1,0 +1,188 @@
+package view
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/cli"
+	"github.com/perch-delivery/perch/internal/steps"
+	"github.com/perch-delivery/perch/web/internal/cluster"
+)
+
+// Run is one run in words.
+type Run struct {
+	*config.RolloutRun
+	State             State
+	Stable, Candidate string
+	// Headline says what has become of the candidate, and Why gives the cause.
+	Headline, Why string
+	Took          string
+	Steps         []Step
+	Offers        []Offer
+	// Newer is the policy's latest run, if that is another.
+	Newer string
+}
+
+// Step is one step of a run, taken or not.
+type Step struct {
+	Number        int32
+	Traffic       string
+	State         State
+	Time, Result  string
+	NeedsApproval bool
+	Approval      *config.Approval
+	// Progress is how much of its least time has passed, in percent.
+	Progress int
+}
+
+// Offer is a command that makes sense now.
+type Offer struct {
+	Command cluster.Command
+	// Step is the one to approve.
+	Step            int32
+	Label, Question string
+	Effect          string
+	Allowed         bool
+}
+
+// RunOf describes a run. Its policy is nil if that is gone or cannot be read.
+func RunOf(run *config.RolloutRun, policy *config.RolloutPolicy, now time.Time) Run {
+	r := Run{RolloutRun: run, State: runState(run), Stable: cli.VersionOf(run.Spec.Stable), Candidate: cli.VersionOf(run.Spec.Candidate), Why: run.Status.Message}
+	if run.Status.EndedAt != nil {
+		now = run.Status.EndedAt.Time
+	}
+	r.Took = cli.Span(run.CreationTimestamp.Time, now)
+	for i, step := range steps.Of(run.Spec.Policy) {
+		r.Steps = append(r.Steps, stepOf(run, int32(i+1), step, now))
+	}
+	r.Headline = r.headline()
+	if verdict := run.Status.Verdict; verdict != nil && run.Status.Reason != config.ReasonStableDown {
+		r.Why = verdict.Message
+	}
+	if policy != nil {
+		r.Offers = r.offers(policy)
+		if policy.Status.Runs > run.Spec.Number {
+			r.Newer = policy.Status.Run
+		}
+	}
+	return r
+}
+
+func (r Run) headline() string {
+	switch status := r.Status; {
+	case status.Phase == config.PhasePromoted:
+		return r.Candidate + " was promoted"
+	case status.Phase == config.PhaseRolledBack:
+		return fmt.Sprintf("%s was rolled back, and %s kept serving", r.Candidate, r.Stable)
+	case status.Phase == config.PhaseSuperseded:
+		return r.Candidate + " gave way to another template"
+	case status.Reason == config.ReasonStableDown:
+		return fmt.Sprintf("%s failed, but %s has no ready pod", r.Candidate, r.Stable)
+	case status.Phase == config.PhasePromoting:
+		return r.Candidate + " is being promoted"
+	case status.Verdict != nil:
+		return r.Candidate + " is being withdrawn"
+	case status.Reason == config.ReasonAwaitingApproval:
+		return fmt.Sprintf("%s has passed step %d and waits for approval", r.Candidate, status.Step)
+	case status.ServingStep > 0 && int(status.ServingStep) <= len(r.Steps):
+		return fmt.Sprintf("%s is on trial with %s", r.Candidate, r.Steps[status.ServingStep-1].Traffic)
+	}
+	return r.Candidate + " has no traffic yet"
+}
+
+func stepOf(run *config.RolloutRun, number int32, planned steps.Step, now time.Time) Step {
+	step := Step{Number: number, Traffic: planned.String(), Time: "at least " + cli.Brief(planned.For), NeedsApproval: planned.Approval}
+	if i := slices.IndexFunc(run.Spec.Approvals, func(a config.Approval) bool { return a.Step == number }); i >= 0 {
+		step.Approval = &run.Spec.Approvals[i]
+	}
+	var record config.StepStatus
+	if int(number) <= len(run.Status.Steps) {
+		record = run.Status.Steps[number-1]
+	}
+	step.State, step.Result = stepState(run, number, record), record.Result
+	switch {
+	case record.StartedAt == nil:
+	case record.EndedAt == nil:
+		elapsed := now.Sub(record.StartedAt.Time)
+		step.Time = cli.Span(record.StartedAt.Time, now) + " of " + step.Time
+		step.Progress = int(min(100, max(0, 100*elapsed/max(planned.For, 1))))
+	default:
+		step.Time, step.Progress = "took "+cli.Span(record.StartedAt.Time, record.EndedAt.Time), 100
+	}
+	return step
+}
+
+func stepState(run *config.RolloutRun, number int32, record config.StepStatus) State {
+	verdict := run.Status.Verdict
+	switch {
+	case number < run.Status.Step:
+		return State{"Passed", Good}
+	case verdict == nil && number > run.Status.Step:
+		return State{"To come", Quiet}
+	case verdict == nil && record.StartedAt == nil:
+		return State{"Starting", Busy}
+	case verdict == nil:
+		return runState(run)
+	case verdict.Outcome == config.PhasePromoted && !run.Spec.Promote:
+		return State{"Passed", Good}
+	case verdict.Outcome == config.PhasePromoted:
+		return State{"Skipped", Quiet}
+	case record.StartedAt == nil:
+		return State{"Not reached", Quiet}
+	}
+	return State{"Stopped", PhaseState(verdict.Outcome).Tone}
+}
+
+// offers follows admission's rules for when a command comes too late.
+func (r Run) offers(policy *config.RolloutPolicy) []Offer {
+	var offers []Offer
+	status := r.Status
+	if rejected := policy.Status.Rejected; rejected != nil && rejected.Run == r.Name && !r.Spec.Retry {
+		offers = append(offers, Offer{Command: cluster.Retry, Label: "Retry", Question: "Try " + r.Candidate + " again?",
+			Effect: "A new run of the same template starts from the first step."})
+	}
+	if r.Spec.Abort || status.CommittedAt != nil || status.Verdict != nil && status.Verdict.Outcome != config.PhasePromoted {
+		return offers
+	}
+	for _, step := range r.Steps {
+		if step.Number != status.Step || !step.NeedsApproval || step.Approval != nil || status.Verdict != nil {
+			continue
+		}
+		effect := "Once this step has passed, it is promoted and replaces " + r.Stable + "."
+		if int(step.Number) < len(r.Steps) {
+			effect = "Once this step has passed, it gets " + r.Steps[step.Number].Traffic + "."
+		}
+		offers = append(offers, Offer{Command: cluster.Approve, Step: step.Number, Label: fmt.Sprintf("Approve step %d", step.Number),
+			Question: "Let " + r.Candidate + " go on?", Effect: effect + " The run records your name."})
+	}
+	return append(offers, Offer{Command: cluster.Abort, Label: "Abort", Question: "Roll " + r.Candidate + " back?",
+		Effect: "All traffic returns to " + r.Stable + ". You can retry afterwards."})
+}
+
+// Measure is one figure for both versions.
+type Measure struct{ Name, Candidate, Stable string }
+
+// Measures lists the latest step's figures.
+func (r Run) Measures() []Measure {
+	m := r.Status.Measurements
+	if m == nil {
+		return nil
+	}
+	c, s := m.Candidate, m.Stable
+	measures := []Measure{
+		{"Requests", strconv.FormatInt(c.Requests, 10), strconv.FormatInt(s.Requests, 10)},
+		{"Failed", strconv.FormatInt(c.Errors, 10), strconv.FormatInt(s.Errors, 10)},
+		{"Error rate", cli.PercentOf(c.ErrorRate), cli.PercentOf(s.ErrorRate)},
+		{"Availability", cli.PercentOf(c.Availability), cli.PercentOf(s.Availability)},
+		{"Median latency", cli.LatencyOf(c.P50), cli.LatencyOf(s.P50)},
+		{"p99 latency", cli.LatencyOf(c.P99), cli.LatencyOf(s.P99)},
+	}
+	for _, query := range slices.Sorted(maps.Keys(r.Spec.Policy.Analysis.Queries)) {
+		measures = append(measures, Measure{query, c.Queries[query], s.Queries[query]})
+	}
+	return measures
+}

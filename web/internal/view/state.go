@@ -1,0 +1,75 @@
+// Package view turns policies and runs into what the pages show. It is pure: no client and no clock.
+package view
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+// Tone is the colour of a state, and a class in the style sheet.
+type Tone string
+
+// The tones.
+const (
+	Bad     Tone = "bad"
+	Waiting Tone = "waiting"
+	Busy    Tone = "busy"
+	Quiet   Tone = "quiet"
+	Good    Tone = "good"
+)
+
+// State is how something stands, in a word or two.
+type State struct {
+	Label string
+	Tone  Tone
+}
+
+// PhaseState names a phase.
+func PhaseState(phase config.Phase) State {
+	switch phase {
+	case config.PhasePromoted:
+		return State{"Promoted", Good}
+	case config.PhaseRolledBack, config.PhaseRollingBack:
+		return State{words(string(phase)), Bad}
+	case config.PhaseSuperseded, config.PhaseSuperseding:
+		return State{string(phase), Quiet}
+	}
+	return State{string(cmp.Or(phase, config.PhasePreparing)), Busy}
+}
+
+// runState is the run's phase, unless it waits for a person.
+func runState(run *config.RolloutRun) State {
+	switch reason := run.Status.Reason; {
+	case run.Status.Phase.Ended():
+	case reason == config.ReasonStableDown:
+		return State{words(reason), Bad}
+	case run.Status.Verdict != nil:
+	case reason == config.ReasonAwaitingApproval, reason == config.ReasonHeldWithoutData:
+		return State{words(reason), Waiting}
+	case run.Spec.Paused:
+		return State{"Paused", Waiting}
+	}
+	return PhaseState(run.Status.Phase)
+}
+
+// CheckState names the state of a check.
+func CheckState(state config.CheckState) State {
+	tones := map[config.CheckState]Tone{config.CheckPassing: Good, config.CheckMounting: Waiting, config.CheckFailing: Bad}
+	return State{words(string(state)), cmp.Or(tones[state], Quiet)}
+}
+
+// HookState names the state of a hook.
+func HookState(state config.HookState) State {
+	tones := map[config.HookState]Tone{config.HookPassed: Good, config.HookPending: Busy, config.HookFailed: Bad}
+	return State{string(state), cmp.Or(tones[state], Quiet)}
+}
+
+var wordStart = regexp.MustCompile(`[a-z][A-Z]`)
+
+// words turns RolledBack into "Rolled back".
+func words(reason string) string {
+	return wordStart.ReplaceAllStringFunc(reason, func(pair string) string { return pair[:1] + " " + strings.ToLower(pair[1:]) })
+}
