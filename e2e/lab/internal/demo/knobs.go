@@ -1,0 +1,109 @@
+// Package demo is the app that every pod of the lab runs. Knobs set how it behaves.
+package demo
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Behavior is what the knobs add up to.
+type Behavior struct {
+	Version  string
+	Greeting string
+	SmokeURL string
+
+	Errors, Unavailable, Reset float64 // percent of requests
+	Slow                       time.Duration
+	Lag                        float64
+
+	Start      time.Duration
+	NeverReady bool
+	NoPull     bool
+	Crash      bool
+	CrashAfter time.Duration
+
+	Run  time.Duration // in a Job
+	Exit int           // in a Job
+}
+
+var knobs = map[string]func(*Behavior, string) error{
+	"errors":      func(b *Behavior, v string) (err error) { b.Errors, err = percent(v); return },
+	"unavailable": func(b *Behavior, v string) (err error) { b.Unavailable, err = percent(v); return },
+	"reset":       func(b *Behavior, v string) (err error) { b.Reset, err = percent(v); return },
+	"slow":        func(b *Behavior, v string) (err error) { b.Slow, err = time.ParseDuration(v); return },
+	"lag":         func(b *Behavior, v string) (err error) { b.Lag, err = strconv.ParseFloat(v, 64); return },
+	"start":       func(b *Behavior, v string) (err error) { b.Start, err = time.ParseDuration(v); return },
+	"neverready":  func(b *Behavior, v string) (err error) { b.NeverReady, err = flag(v); return },
+	"nopull":      func(b *Behavior, v string) (err error) { b.NoPull, err = flag(v); return },
+	"run":         func(b *Behavior, v string) (err error) { b.Run, err = time.ParseDuration(v); return },
+	"exit":        func(b *Behavior, v string) (err error) { b.Exit, err = strconv.Atoi(v); return },
+	"crash": func(b *Behavior, v string) (err error) {
+		if b.CrashAfter, err = time.ParseDuration(v); err == nil && v != "0" {
+			b.Crash = true
+			return nil
+		}
+		b.Crash, err = flag(v)
+		return err
+	},
+}
+
+// FromImage reads a tag such as v2-errors50-slow300ms: a version, then knobs.
+func FromImage(image string) (Behavior, error) {
+	name, _, _ := strings.Cut(image[strings.LastIndex(image, "/")+1:], "@")
+	_, tag, tagged := strings.Cut(name, ":")
+	if !tagged {
+		tag = "latest"
+	}
+	version, rest, _ := strings.Cut(tag, "-")
+	return Behavior{Version: version}.With(rest)
+}
+
+// With turns knobs that are written as in a tag, such as errors50-slow300ms.
+func (b Behavior) With(tag string) (Behavior, error) {
+	for word := range strings.FieldsFuncSeq(tag, func(r rune) bool { return r == '-' }) {
+		value := strings.TrimLeftFunc(word, unicode.IsLetter)
+		turn, ok := knobs[strings.TrimSuffix(word, value)]
+		if !ok {
+			return b, fmt.Errorf("the demo app has no knob %q: choose among %s", word, strings.Join(slices.Sorted(maps.Keys(knobs)), ", "))
+		}
+		if err := turn(&b, value); err != nil {
+			return b, fmt.Errorf("knob %q: %w", word, err)
+		}
+	}
+	return b, nil
+}
+
+// WithEnv turns the knobs that env names in capitals, such as ERRORS=50.
+func (b Behavior) WithEnv(env map[string]string) (Behavior, error) {
+	b.Greeting, b.SmokeURL = strings.TrimSpace(env["GREETING"]), strings.TrimSpace(env["SMOKE_URL"])
+	for name, turn := range knobs {
+		name = strings.ToUpper(name)
+		if value := strings.TrimSpace(env[name]); value != "" {
+			if err := turn(&b, value); err != nil {
+				return b, fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	}
+	return b, nil
+}
+
+func percent(value string) (float64, error) {
+	p, err := strconv.ParseFloat(value, 64)
+	if err == nil && p >= 0 && p <= 100 {
+		return p, nil
+	}
+	return 0, errors.New("want a percentage from 0 to 100")
+}
+
+func flag(value string) (bool, error) {
+	if value == "" {
+		return true, nil
+	}
+	return strconv.ParseBool(value)
+}

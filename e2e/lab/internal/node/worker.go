@@ -1,0 +1,148 @@
+package node
+
+import (
+	"context"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/perch-delivery/perch/e2e/lab/internal/demo"
+)
+
+// A kubelet backs off from 10 seconds to 5 minutes. These keep scenarios short.
+const firstBackOff, longestBackOff = time.Second, 10 * time.Second
+
+// A worker takes one pod from binding to removal.
+type worker struct {
+	node      *Node
+	pod       *corev1.Pod // as first seen
+	container *corev1.Container
+	ip        netip.Addr
+	accepted  metav1.Time
+
+	exists   context.Context // ends with the Pod object, or with the node
+	wanted   context.Context // ends sooner, once the Pod is being deleted
+	markGone context.CancelFunc
+	unwant   context.CancelFunc
+	deadline atomic.Pointer[time.Time] // of the grace period
+	retuned  chan struct{}
+
+	// Only run's goroutine uses these.
+	phase      corev1.PodPhase
+	status     corev1.ContainerStatus
+	readySince metav1.Time
+
+	mu               sync.Mutex
+	log, previousLog *containerLog
+}
+
+func newWorker(life context.Context, n *Node, pod *corev1.Pod) *worker {
+	// The app is the container with the demo image, or else the first.
+	app := max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return strings.HasPrefix(path.Base(c.Image), "demo:") }))
+	w := &worker{
+		node: n, pod: pod, container: &pod.Spec.Containers[app], ip: n.PodIP(),
+		accepted: metav1.Now(), readySince: metav1.Now(), phase: corev1.PodPending, retuned: make(chan struct{}, 1),
+	}
+	w.exists, w.markGone = context.WithCancel(life)
+	w.wanted, w.unwant = context.WithCancel(w.exists)
+	return w
+}
+
+func (w *worker) markDeleted(pod *corev1.Pod) {
+	deadline := time.Now().Add(time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second)
+	w.deadline.CompareAndSwap(nil, &deadline)
+	w.unwant()
+}
+
+func (w *worker) retune() {
+	select {
+	case w.retuned <- struct{}{}:
+	default:
+	}
+}
+
+func (w *worker) run() {
+	pods := w.node.Client.CoreV1().Pods(w.pod.Namespace)
+	if w.pod.Spec.NodeName == "" {
+		w.persist("bind", func(ctx context.Context) error {
+			return pods.Bind(ctx, &corev1.Binding{
+				ObjectMeta: metav1.ObjectMeta{Name: w.pod.Name, UID: w.pod.UID},
+				Target:     corev1.ObjectReference{Kind: "Node", Name: Name},
+			}, metav1.CreateOptions{})
+		})
+	}
+	w.keepRunning()
+	<-w.wanted.Done()
+	w.persist("remove", func(ctx context.Context) error {
+		return pods.Delete(ctx, w.pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(w.pod.UID))})
+	})
+}
+
+// keepRunning starts the container, and again as the restart policy says, until the pod has ended.
+func (w *worker) keepRunning() {
+	for backOff := firstBackOff; ; backOff = min(2*backOff, longestBackOff) {
+		b, ok := w.prepare()
+		if !ok {
+			w.reportEnd(corev1.PodFailed)
+			return
+		}
+		code := w.runContainer(b)
+		policy := w.pod.Spec.RestartPolicy
+		if w.wanted.Err() != nil || policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && code == 0 {
+			w.reportExit(code)
+			return
+		}
+		w.reportBackOff(code, backOff)
+		select {
+		case <-time.After(backOff):
+		case <-w.retuned:
+		case <-w.wanted.Done():
+		}
+	}
+}
+
+// prepare waits until the image can be pulled and the configuration read. It gives up when the pod is deleted.
+func (w *worker) prepare() (demo.Behavior, bool) {
+	for w.wanted.Err() == nil {
+		var retry <-chan time.Time
+		b, err := demo.FromImage(w.container.Image)
+		switch {
+		case err != nil:
+			w.reportWaiting("ImagePullBackOff", `Back-off pulling image "`+w.container.Image+`": `+err.Error())
+		case w.node.overridden(w.pod.Namespace, b).NoPull:
+			w.reportWaiting("ImagePullBackOff", `Back-off pulling image "`+w.container.Image+`": not found`)
+		default:
+			if b, err = w.configure(b); err == nil {
+				return b, true
+			}
+			w.reportWaiting("CreateContainerConfigError", err.Error())
+			retry = time.After(firstBackOff)
+		}
+		select {
+		case <-retry:
+		case <-w.retuned:
+		case <-w.wanted.Done():
+		}
+	}
+	return demo.Behavior{}, false
+}
+
+// persist repeats a write until it lands or has no point any more.
+func (w *worker) persist(what string, write func(context.Context) error) {
+	for w.exists.Err() == nil {
+		err := write(w.exists)
+		if err == nil || w.exists.Err() != nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return
+		}
+		w.node.Log.Warn("cannot "+what+" a pod", "namespace", w.pod.Namespace, "pod", w.pod.Name, "error", err)
+		sleep(w.exists, time.Second)
+	}
+}

@@ -1,0 +1,46 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/api"
+	promv1 "github.com/prometheus/client_golang/api/prometheus/v1"
+	"github.com/prometheus/common/model"
+)
+
+const prometheusConfig = `global:
+  scrape_interval: 1s
+scrape_configs:
+  - job_name: traefik
+    static_configs: [{targets: ["%s"]}]
+  - job_name: pods
+    static_configs: [{targets: ["%s"]}]
+`
+
+func (c *Cluster) startPrometheus(ctx context.Context) (err error) {
+	file := c.path("prometheus.yaml")
+	if err := os.WriteFile(file, fmt.Appendf(nil, prometheusConfig, c.at.gatewayMetrics, c.at.podMetrics), 0o600); err != nil {
+		return err
+	}
+	c.prometheus, err = c.launch(ctx, "prometheus",
+		"--config.file", file, "--storage.tsdb.path", c.path("prometheus"),
+		"--web.listen-address", c.at.prometheus.String(), "--log.level=warn")
+	return err
+}
+
+func (c *Cluster) awaitScrapes(ctx context.Context) error {
+	connection, err := api.NewClient(api.Config{Address: c.PrometheusURL})
+	if err != nil {
+		return err
+	}
+	return await(ctx, "Prometheus", c.prometheus, func() error {
+		value, _, _, err := promv1.NewAPI(connection).Query(ctx, "up == 1", time.Now())
+		if up, _ := value.(model.Vector); err == nil && len(up) < 2 {
+			return fmt.Errorf("%d of 2 targets are up", len(up))
+		}
+		return err
+	})
+}
