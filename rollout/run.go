@@ -37,8 +37,13 @@ import (
 type Options struct {
 	// Namespace holds the controller's lease, and the Secrets of MetricSources. It is created if need be.
 	Namespace string
-	// WebhookAddress is the host and port on which the webhooks listen, and at which the API server reaches them.
+	// WebhookAddress is the host and port on which the webhooks listen. Without WebhookService, the API server reaches them there.
 	WebhookAddress string
+	// WebhookService names a Service in Namespace that leads to every replica on the port of WebhookAddress,
+	// and the Secret in which they keep their certificate. Both must exist.
+	WebhookService string
+	// HealthAddress is the host and port on which /healthz and /readyz are served. If it is empty, they are not.
+	HealthAddress string
 	// MetricsAddress is the host and port on which Perch's own metrics are served. If it is empty, they are not.
 	MetricsAddress string
 	// ClusterName and LinkURL go into alerts, as alert.Options describes.
@@ -57,7 +62,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	server, endpoint, err := newWebhookServer(options.WebhookAddress)
+	server, err := newWebhookServer(options)
 	if err != nil {
 		return err
 	}
@@ -68,10 +73,12 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	mgr, err := manager.New(cluster, manager.Options{
 		Scheme:        scheme,
 		Client:        client.Options{FieldOwner: stamp.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
-		WebhookServer: server,
+		WebhookServer: server.Server,
 		Metrics:       metricsserver.Options{BindAddress: cmp.Or(options.MetricsAddress, "0")},
 
-		LeaderElection: true, LeaderElectionID: "perch", LeaderElectionNamespace: options.Namespace, LeaderElectionReleaseOnCancel: true,
+		HealthProbeBindAddress: options.HealthAddress,
+
+		LeaderElection: true, LeaderElectionID: stamp.Installation, LeaderElectionNamespace: options.Namespace, LeaderElectionReleaseOnCancel: true,
 	})
 	if err != nil {
 		return err
@@ -83,10 +90,9 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	now := clock.RealClock{}
 	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self, Namespace: options.Namespace}
 	webhooks.Serve(mgr.GetWebhookServer())
-	// Only the leader registers, since each replica has an address of its own.
-	register := manager.RunnableFunc(func(ctx context.Context) error { return admit.Register(ctx, mgr.GetClient(), endpoint) })
+	webhooks.ServeRights(mgr.GetWebhookServer())
 	if err := errors.Join(
-		mgr.Add(register),
+		server.setup(mgr, clientset),
 		setupReconciler(ctx, mgr, clientset, options.Namespace, now),
 		judge.SetupSources(mgr, options.Namespace),
 		hooks.Setup(mgr, now),

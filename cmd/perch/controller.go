@@ -5,6 +5,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // The image has no certificate authorities of its own.
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -34,7 +35,9 @@ func newControllerCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig file, in place of $KUBECONFIG")
 	flags.StringVarP(&options.Namespace, "namespace", "n", "perch-system", "namespace of the controller's lease and of the Secrets that it is given")
-	flags.StringVar(&options.WebhookAddress, "webhook-address", "", "HOST:PORT to serve the webhooks on, at which the API server can reach this process")
+	flags.StringVar(&options.WebhookAddress, "webhook-address", "", "HOST:PORT to serve the webhooks on; without --webhook-service, the API server must be able to reach it")
+	flags.StringVar(&options.WebhookService, "webhook-service", "", "in a cluster: name of the Service that leads to the webhooks, and of the Secret for their certificate")
+	flags.StringVar(&options.HealthAddress, "health-address", "", "HOST:PORT to serve /healthz and /readyz on; off by default")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "HOST:PORT to serve Perch's own metrics on; off by default")
 	flags.StringVar(&options.ClusterName, "cluster-name", "", "name of this cluster in alerts")
 	flags.StringVar(&options.LinkURL, "link-url", "", "address that alerts link to; it may use $cluster, $namespace, $service, $policy and $run")

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
@@ -17,13 +18,17 @@ import (
 )
 
 // registrationName names the two webhook configurations, and the guard's policy and binding.
-const registrationName = "perch"
+const registrationName = stamp.Installation
 
 // Endpoint is how the API server reaches the webhooks.
 type Endpoint struct {
-	// Address is a host and port.
+	// Address is a host and port. It is used if there is no Service.
 	Address string
-	CA      []byte
+	// Service leads to every replica, on Port.
+	Service client.ObjectKey
+	Port    int32
+	// CA holds the certificates to trust.
+	CA []byte
 }
 
 // The conditions keep out all that the webhooks have no say in, so that it goes on while Perch is down.
@@ -32,6 +37,11 @@ const (
 object.spec.?paused.orValue(false) != oldObject.spec.?paused.orValue(false) ||
 object.metadata.?labels[?'` + stamp.Policy + `'] != oldObject.metadata.?labels[?'` + stamp.Policy + `'] ||
 object.metadata.?annotations[?'` + stamp.Held + `'] != oldObject.metadata.?annotations[?'` + stamp.Held + `']`
+
+	// Whoever may delete the policy can end the guard anyway. This lets them do so while Perch is down.
+	notDetachingCondition = `!(request.?options.?fieldManager.orValue('') == '` + stamp.DetachManager + `' &&
+authorizer.group('perch.delivery').resource('rolloutpolicies').namespace(request.namespace).
+name(oldObject.metadata.?labels[?'` + stamp.Policy + `'].orValue('')).check('delete').allowed())`
 
 	keepCondition = `[object, oldObject].exists(o, o.metadata.?annotations[?'` + stamp.Traffic + `'].hasValue())`
 
@@ -46,13 +56,21 @@ object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'RolloutRun'))`
 )
 
 // Register tells the API server about the webhooks, and installs the guard. It is safe to repeat.
+// The configuration that Trusts reads is written last.
 func Register(ctx context.Context, c client.Client, endpoint Endpoint) error {
-	for _, registration := range []runtime.ApplyConfiguration{endpoint.mutating(), endpoint.validating(), guardPolicy(), guardBinding()} {
+	for _, registration := range []runtime.ApplyConfiguration{guardPolicy(), guardBinding(), endpoint.validating(), endpoint.mutating()} {
 		if err := c.Apply(ctx, registration, client.ForceOwnership); err != nil {
 			return fmt.Errorf("registering admission: %w", err)
 		}
 	}
 	return nil
+}
+
+// Trusts reports whether the webhooks are registered, with ca among their certificates.
+func Trusts(ctx context.Context, live client.Reader, ca []byte) (bool, error) {
+	var registered v1.MutatingWebhookConfiguration
+	err := live.Get(ctx, client.ObjectKey{Name: registrationName}, &registered)
+	return len(registered.Webhooks) > 0 && bytes.Contains(registered.Webhooks[0].ClientConfig.CABundle, ca), client.IgnoreNotFound(err)
 }
 
 func (e Endpoint) mutating() runtime.ApplyConfiguration {
@@ -64,6 +82,7 @@ func (e Endpoint) mutating() runtime.ApplyConfiguration {
 	return ac.MutatingWebhookConfiguration(registrationName).WithWebhooks(
 		// Asked again if a later webhook changes the template.
 		hook("hold", holdPath, holdCondition, v1.Fail).WithReinvocationPolicy(v1.IfNeededReinvocationPolicy).
+			WithMatchConditions(ac.MatchCondition().WithName("not-detaching").WithExpression(notDetachingCondition)).
 			WithObjectSelector(labelled(stamp.Policy)).WithRules(rule("apps", "deployments").WithOperations(v1.Update)),
 		hook("keep", keepPath, keepCondition, v1.Ignore).WithTimeoutSeconds(3).WithRules(
 			rule("", "services").WithOperations(v1.Update),
@@ -80,7 +99,12 @@ func (e Endpoint) validating() runtime.ApplyConfiguration {
 	}
 	return ac.ValidatingWebhookConfiguration(registrationName).WithWebhooks(
 		hook("validate", validatePath, v1.Fail).WithMatchConditions(relevant(specCondition)).
-			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "metricsources", "alertchannels").WithOperations(v1.Create, v1.Update)),
+			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "alertchannels").WithOperations(v1.Create, v1.Update)),
+		// The chart writes a MetricSource while the controller is starting. One that slips past says so in its status.
+		hook("source", validatePath, v1.Ignore).WithTimeoutSeconds(3).WithMatchConditions(relevant(specCondition)).
+			WithRules(rule(config.GroupVersion.Group, "metricsources").WithOperations(v1.Create, v1.Update)),
+		hook("rights", rightsPath, v1.Ignore).WithMatchConditions(relevant(specCondition)).
+			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "alertchannels").WithOperations(v1.Create, v1.Update)),
 		hook("evict", evictPath, v1.Ignore).WithTimeoutSeconds(5).WithRules(rule("", "pods/eviction").WithOperations(v1.Create)),
 	)
 }
@@ -105,7 +129,11 @@ func guardBinding() runtime.ApplyConfiguration {
 }
 
 func (e Endpoint) at(path string) *ac.WebhookClientConfigApplyConfiguration {
-	return ac.WebhookClientConfig().WithURL("https://" + e.Address + path).WithCABundle(e.CA...)
+	target := ac.WebhookClientConfig().WithCABundle(e.CA...)
+	if e.Service.Name == "" {
+		return target.WithURL("https://" + e.Address + path)
+	}
+	return target.WithService(ac.ServiceReference().WithNamespace(e.Service.Namespace).WithName(e.Service.Name).WithPort(e.Port).WithPath(path))
 }
 
 func rule(group string, resources ...string) *ac.RuleWithOperationsApplyConfiguration {
