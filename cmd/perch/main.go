@@ -16,7 +16,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := newRootCommand().ExecuteContext(ctx)
+	err := asInvoked(newRootCommand(), os.Args).ExecuteContext(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "perch:", err)
@@ -52,6 +52,11 @@ func newRootCommand() *cobra.Command {
 		newRetryCommand(), newRestartCommand(), newUndoCommand(),
 	} {
 		cmd.GroupID = "releases"
+		root.AddCommand(cmd)
+	}
+	root.AddGroup(&cobra.Group{ID: "installation", Title: "Look after Perch itself:"})
+	for _, cmd := range []*cobra.Command{newDetachCommand(), newUninstallCommand()} {
+		cmd.GroupID = "installation"
 		root.AddCommand(cmd)
 	}
 	return root

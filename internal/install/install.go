@@ -1,0 +1,122 @@
+// Package install checks an installation of Perch, and takes it apart. None of it needs a running controller.
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/plain"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+const pollInterval = 200 * time.Millisecond
+
+// Installation is one cluster's Perch.
+type Installation struct {
+	// namespace is the controller's.
+	namespace string
+	cluster   *rest.Config
+	client    client.Client
+	out       *log.Logger
+	clock     clock.PassiveClock
+}
+
+// Connect finds the installation in the given namespace or, if that is empty, wherever the controller's lease is. Progress goes to out.
+func Connect(ctx context.Context, cluster *rest.Config, namespace string, out io.Writer) (*Installation, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), config.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS, cluster.WarningHandlerWithContext = -1, rest.NoWarnings{}
+	c, err := client.New(cluster, client.Options{Scheme: scheme, FieldOwner: stamp.DetachManager})
+	if err != nil {
+		return nil, err
+	}
+	if namespace == "" {
+		if namespace, err = findNamespace(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	return &Installation{namespace: namespace, cluster: cluster, client: c, out: log.New(out, "", 0), clock: clock.RealClock{}}, nil
+}
+
+func findNamespace(ctx context.Context, c client.Client) (string, error) {
+	var leases coordinationv1.LeaseList
+	if err := c.List(ctx, &leases, client.MatchingFields{"metadata.name": stamp.Installation}); err != nil && !apierrors.IsForbidden(err) {
+		return "", err
+	}
+	switch found := leases.Items; len(found) {
+	case 0:
+		return "perch-system", nil
+	case 1:
+		return found[0].Namespace, nil
+	default:
+		return "", fmt.Errorf("a controller has run in both namespace %s and namespace %s: choose with --controller-namespace", found[0].Namespace, found[1].Namespace)
+	}
+}
+
+func (i *Installation) say(format string, args ...any) {
+	i.out.Print(plain.Line(fmt.Sprintf(format, args...)))
+}
+
+// own is the metadata of the lease, and of the chart's Deployment.
+func (i *Installation) own() metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: i.namespace, Name: stamp.Installation}
+}
+
+func (i *Installation) get(ctx context.Context, obj client.Object) error {
+	return i.client.Get(ctx, client.ObjectKeyFromObject(obj), obj)
+}
+
+// registration lists what the controller registers with the API server.
+func registration() []client.Object {
+	name := metav1.ObjectMeta{Name: stamp.Installation}
+	return []client.Object{
+		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: name}, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: name},
+		&admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name}, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name},
+	}
+}
+
+// leader names the controller that is at work, or is empty. It waits to see the lease renewed, or run out:
+// one that was killed a moment ago still holds it. A lease that is older than any skew of clocks could explain is not waited for.
+func (i *Installation) leader(ctx context.Context) (holder string, err error) {
+	const surelyOver = 5 * time.Minute
+	var first *metav1.MicroTime
+	began := i.clock.Now()
+	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		lease := &coordinationv1.Lease{ObjectMeta: i.own()}
+		if err := i.get(ctx, lease); client.IgnoreNotFound(err) != nil {
+			return false, fmt.Errorf("cannot tell whether a controller is running: %w", err)
+		}
+		spec := lease.Spec
+		if ptr.Deref(spec.HolderIdentity, "") == "" || spec.RenewTime == nil || i.clock.Since(spec.RenewTime.Time) > surelyOver {
+			return true, nil
+		}
+		if first == nil {
+			first = spec.RenewTime
+		} else if !first.Equal(spec.RenewTime) {
+			holder = *spec.HolderIdentity
+		}
+		return holder != "" || i.clock.Since(began).Seconds() > float64(ptr.Deref(spec.LeaseDurationSeconds, 0)), nil
+	})
+	return holder, err
+}
