@@ -40,6 +40,7 @@ ports:
   webhook: 9443
   health: 8081
   metrics: 8080
+  dashboard: 8780
 
 metrics:
   # Serve Perch's own metrics, without authentication, on the metrics port.
@@ -52,9 +53,31 @@ metrics:
 resources:
   requests: {cpu: 50m, memory: 128Mi}
 
-# More flags and environment variables, such as HTTPS_PROXY, for the controller.
+# More flags for the controller.
 extraArgs: []
+# Environment variables, such as HTTPS_PROXY, for the controller and the dashboard.
 env: []
+
+# perch dashboard, behind the Service perch-dashboard. Give it a route that ends TLS at the url.
+dashboard:
+  enabled: false
+  # The https address that browsers use. The provider's redirect URI is this plus /auth/callback.
+  url: ""
+  oidc:
+    issuer: ""
+    clientID: ""
+    # A Secret in Perch's namespace with the key client-secret. A public client has none.
+    clientSecretName: ""
+    scopes: [email, profile]
+    usernameClaim: email
+    usernamePrefix: "oidc:"
+    groupsClaim: groups
+    groupsPrefix: "oidc:"
+    # The groups that count, without the prefix. The dashboard may impersonate these and no others.
+    allowedGroups: []
+  sessionLifetime: 8h
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
 
 # The rest applies to every pod of the chart.
 podAnnotations: {}

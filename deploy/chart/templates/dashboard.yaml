@@ -1,0 +1,113 @@
+{{- if .Values.dashboard.enabled }}
+{{- $dashboard := .Values.dashboard }}
+{{- $oidc := $dashboard.oidc }}
+{{- if not $oidc.allowedGroups }}
+{{- fail "list dashboard.oidc.allowedGroups: RBAC cannot match a prefix, and the right to impersonate any group would include system:masters" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: perch-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+spec:
+  # Sessions are kept in memory.
+  replicas: 1
+  selector:
+    matchLabels: {{ include "perch.selector" "dashboard" }}
+  template:
+    metadata: {{- include "perch.podMetadata" (list . "dashboard") | nindent 6 }}
+    spec:
+      serviceAccountName: perch-dashboard
+      {{- include "perch.pod" . | nindent 6 }}
+      containers:
+        - name: dashboard
+          {{- include "perch.container" . | nindent 10 }}
+          args:
+            - dashboard
+            - "--listen=[$(POD_IP)]:{{ .Values.ports.dashboard }}"
+            {{- range $flag, $value := dict
+                "url" (required "set dashboard.url to the https address that browsers use" $dashboard.url)
+                "oidc-issuer" (required "set dashboard.oidc.issuer: in a cluster the dashboard needs sign-on" $oidc.issuer)
+                "oidc-client-id" (required "set dashboard.oidc.clientID" $oidc.clientID)
+                "oidc-scopes" (join "," $oidc.scopes)
+                "oidc-username-claim" $oidc.usernameClaim "oidc-username-prefix" $oidc.usernamePrefix
+                "oidc-groups-claim" $oidc.groupsClaim "oidc-groups-prefix" $oidc.groupsPrefix
+                "oidc-allowed-groups" (join "," $oidc.allowedGroups)
+                "session-lifetime" $dashboard.sessionLifetime }}
+            - {{ printf "--%s=%s" $flag $value | quote }}
+            {{- end }}
+            {{- if $oidc.clientSecretName }}
+            - --oidc-client-secret-file=/etc/perch/client-secret
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ .Values.ports.dashboard }}}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            failureThreshold: 6
+          resources: {{ toJson $dashboard.resources }}
+          {{- with $oidc.clientSecretName }}
+          volumeMounts:
+            - {name: oidc, mountPath: /etc/perch, readOnly: true}
+      volumes:
+        - name: oidc
+          secret: {secretName: {{ quote . }}}
+          {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: perch-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+spec:
+  selector: {{ include "perch.selector" "dashboard" }}
+  ports:
+    - {name: http, port: {{ .Values.ports.dashboard }}, targetPort: http}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: perch-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: perch-dashboard
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [users]
+    verbs: [impersonate]
+  - apiGroups: [""]
+    resources: [groups]
+    resourceNames:
+      {{- range $oidc.allowedGroups }}
+      - {{ print $oidc.groupsPrefix . | quote }}
+      {{- end }}
+    verbs: [impersonate]
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: perch-dashboard
+  labels: {{- include "perch.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: perch-dashboard}
+subjects:
+  - {kind: ServiceAccount, name: perch-dashboard, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
