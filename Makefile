@@ -8,3 +8,19 @@ generate:
 .PHONY: bench-analysis
 bench-analysis:
 	go run ./e2e/bench/analysis -docs docs
+
+# dist writes DIST/OS-ARCH/perch for each of PLATFORMS, and for Linux an image archive beside it.
+DIST ?= dist
+PLATFORMS ?= $(sort $(shell go env GOOS)/$(shell go env GOARCH) linux/$(shell go env GOARCH))
+VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
+# The image has no C library.
+DIST_BUILD ?= CGO_ENABLED=0 go build -trimpath
+
+.PHONY: dist
+dist:
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; dir="$(abspath $(DIST))/$$os-$$arch"; exe=$$(GOOS=$$os go env GOEXE); \
+		GOOS=$$os GOARCH=$$arch $(DIST_BUILD) -ldflags='-s -w' -o "$$dir/perch$$exe" ./cmd/perch; \
+		for name in kubectl-perch kubectl_complete-perch; do ln -sf perch$$exe "$$dir/$$name$$exe"; done; \
+		if [ $$os = linux ]; then go -C tools run ./image -binary "$$dir/perch" -arch $$arch -version $(VERSION) -o "$$dir/perch-image.tar"; fi; \
+	done
