@@ -45,6 +45,11 @@ func newRootCommand() *cobra.Command {
 		newReplayCommand(),
 		newVersionCommand(),
 	)
+	root.AddGroup(&cobra.Group{ID: "policies", Title: "Write and check policies:"})
+	for _, cmd := range []*cobra.Command{newLintCommand(), newImportCommand()} {
+		cmd.GroupID = "policies"
+		root.AddCommand(cmd)
+	}
 	root.AddGroup(&cobra.Group{ID: "releases", Title: "Follow and steer releases:"})
 	for _, cmd := range []*cobra.Command{
 		newStatusCommand(), newHistoryCommand(), newWaitCommand(), newDashboardCommand(),

@@ -1,0 +1,73 @@
+package importer
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+func (n *analysis) convertJob(at place, m argoMetric) error {
+	text, err := n.args.fillJSON(string(m.Provider["job"]))
+	if err != nil {
+		return fmt.Errorf("%s: %w", m.Name, err)
+	}
+	if n.origin.Namespace != "" {
+		text = strings.ReplaceAll(text, markNamespace, n.origin.Namespace)
+	}
+	if marker.MatchString(text) {
+		return fmt.Errorf("%s passes its Job a hash or a namespace that is not known here: write a Job hook that uses $(PERCH_CANDIDATE_URL)", m.Name)
+	}
+	var job struct {
+		Metadata json.RawMessage `json:"metadata"`
+		Spec     batchv1.JobSpec `json:"spec"`
+	}
+	faults, err := strictjson.UnmarshalStrict([]byte(text), &job)
+	if err := cmp.Or(append(faults, err)...); err != nil {
+		return fmt.Errorf("%s has a Job that cannot be read: %w", m.Name, err)
+	}
+	if job.Metadata != nil {
+		n.note(Changed, at.child("provider.job.metadata"), "left out: a hook has only the Job's spec")
+	}
+	n.aimAtTwin(&job.Spec)
+	hook := config.Hook{Name: m.Name, When: n.when, Job: &job.Spec}
+	if seconds := job.Spec.ActiveDeadlineSeconds; seconds != nil {
+		hook.Timeout = config.NewDuration(time.Duration(*seconds) * time.Second)
+	}
+	if n.isDryRun(m.Name) {
+		hook.OnFailure = config.HookIgnore
+	}
+	known := slices.ContainsFunc(n.policy.Spec.Hooks, func(h config.Hook) bool { return h.When == hook.When && equality.Semantic.DeepEqual(h.Job, hook.Job) })
+	if !known && n.addHook(at, hook) {
+		n.note(Changed, at, "it is now a %s hook, whose first failure counts; without activeDeadlineSeconds it may take 10m", hook.When)
+	}
+	return nil
+}
+
+// aimAtTwin renames the candidate's Service in what a Job's containers are told.
+func (n *analysis) aimAtTwin(job *batchv1.JobSpec) {
+	for _, service := range n.naming.candidateServices {
+		host := regexp.MustCompile(`(^|[^\w.-])` + regexp.QuoteMeta(service) + `([^\w-]|$)`)
+		rename := func(text *string) { *text = host.ReplaceAllString(*text, "${1}"+n.twin()+"${2}") }
+		for _, container := range slices.Concat(job.Template.Spec.InitContainers, job.Template.Spec.Containers) {
+			for i := range container.Command {
+				rename(&container.Command[i])
+			}
+			for i := range container.Args {
+				rename(&container.Args[i])
+			}
+			for i := range container.Env {
+				rename(&container.Env[i].Value)
+			}
+		}
+	}
+}

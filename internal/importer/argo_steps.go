@@ -1,0 +1,138 @@
+package importer
+
+import (
+	"cmp"
+	"encoding/json"
+	"math"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+type argoStep struct {
+	SetWeight *int32 `json:"setWeight"`
+	Pause     *struct {
+		Duration *intstr.IntOrString `json:"duration"`
+	} `json:"pause"`
+	Analysis       *analysisRef    `json:"analysis"`
+	SetHeaderRoute *headerRoute    `json:"setHeaderRoute"`
+	SetMirrorRoute *mirrorRoute    `json:"setMirrorRoute"`
+	Experiment     json.RawMessage `json:"experiment"`
+	Plugin         json.RawMessage `json:"plugin"`
+}
+
+type headerRoute struct {
+	Name  string `json:"name"`
+	Match []struct {
+		HeaderName  string    `json:"headerName"`
+		HeaderValue textMatch `json:"headerValue"`
+	} `json:"match"`
+}
+
+type mirrorRoute struct {
+	Name       string `json:"name"`
+	Percentage int32  `json:"percentage"`
+	Match      []struct {
+		Method  *textMatch           `json:"method"`
+		Path    *textMatch           `json:"path"`
+		Headers map[string]textMatch `json:"headers"`
+	} `json:"match"`
+}
+
+// convertCanary folds Argo's flat list: each change of traffic starts a step, and what follows adds to it.
+func (a *rollout) convertCanary(at place, canary *argoCanary) {
+	full := int32(100)
+	if canary.TrafficRouting != nil {
+		full = cmp.Or(canary.TrafficRouting.MaxTrafficWeight, full)
+	}
+	var gatesBeforeTraffic []place
+	for i, step := range canary.Steps {
+		at := at.child("steps").index(i)
+		a.convertTraffic(at, step, full)
+		if step.Analysis != nil {
+			a.convertAnalysisStep(at.child("analysis"), step.Analysis)
+		}
+		switch steps := a.steps(); {
+		case step.Pause == nil:
+		case step.Pause.Duration != nil:
+			a.lengthen(at, a.duration(at.child("pause.duration"), step.Pause.Duration.String(), 0))
+		case len(steps) == 0:
+			gatesBeforeTraffic = append(gatesBeforeTraffic, at)
+		default:
+			steps[len(steps)-1].Approval = true
+		}
+		if step.Experiment != nil {
+			a.note(Lost, at, "there are no experiments: Perch compares the candidate with stable in every step. Add the experiment's analyses as a step's")
+		}
+		if step.Plugin != nil {
+			a.note(Lost, at, "there are no step plugins: write it as a hook")
+		}
+	}
+	if len(a.steps()) == 0 {
+		a.policy.Spec.Canary = a.policy.Spec.WithDefaults().Canary
+		a.note(Changed, at.child("steps"), "no step gives the candidate traffic, so the policy has Perch's default steps")
+	}
+	for _, gate := range gatesBeforeTraffic {
+		a.loseFirstGate(gate)
+	}
+	if canary.Analysis != nil {
+		a.convertAnalysis(at.child("analysis"), canary.Analysis, config.DuringSteps)
+	}
+}
+
+func (a *rollout) convertTraffic(at place, step argoStep, full int32) {
+	brief := config.NewDuration(0)
+	if weight := step.SetWeight; weight != nil && (*weight != 0 || len(a.steps()) > 0) {
+		a.addStep(at, config.Step{Weight: new(math.Round(float64(*weight)/float64(full)*1e4) / 100), For: brief})
+	}
+	// A route without a match takes the one of that name away, as the next step does by itself.
+	if route := step.SetHeaderRoute; route != nil && len(route.Match) > 0 {
+		headers := canaryMatch{Headers: map[string]textMatch{}}
+		for _, m := range route.Match {
+			headers.Headers[m.HeaderName] = m.HeaderValue
+		}
+		if match, ok := headers.exact(); !ok {
+			a.note(Lost, at, "a match step takes exact headers and one cookie, so these requests never try the candidate")
+		} else if a.addStep(at, config.Step{Match: match, For: brief}) {
+			a.note(Changed, at, "matching requests go to the candidate for this step alone, not until the route is removed")
+		}
+	}
+	if route := step.SetMirrorRoute; route != nil && len(route.Match) > 0 {
+		if route.takesAll() {
+			a.addStep(at, config.Step{Mirror: &config.Mirror{Percent: min(100, max(0, route.Percentage))}, For: brief})
+		} else {
+			a.note(Lost, at, "a mirror step copies every kind of request, writes included, and this one copied only some: add one if that is safe")
+		}
+	}
+}
+
+func (m *mirrorRoute) takesAll() bool {
+	for _, match := range m.Match {
+		if match.Method == nil && len(match.Headers) == 0 && (match.Path == nil || *match.Path == textMatch{Prefix: "/"}) {
+			return true
+		}
+	}
+	return false
+}
+
+func (a *rollout) convertAnalysisStep(at place, ref *analysisRef) {
+	when, criteria := config.DuringSteps, len(a.policy.Spec.Analysis.Criteria)
+	if len(a.steps()) == 0 {
+		when = config.BeforeTraffic
+	}
+	a.lengthen(at, a.convertAnalysis(at, ref, when))
+	if len(a.policy.Spec.Analysis.Criteria) > criteria {
+		a.note(Changed, at, "its criteria hold in every step, not only here")
+	}
+}
+
+func (a *rollout) lengthen(at place, by time.Duration) {
+	if steps := a.steps(); len(steps) > 0 {
+		last := &steps[len(steps)-1]
+		last.For = config.NewDuration(last.For.Get() + by)
+	} else if by > 0 {
+		a.note(Changed, at, "this wait of %s before any traffic is left out: minReadySeconds on the Deployment gives pods time", by)
+	}
+}
