@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 
@@ -98,6 +99,9 @@ func (d *decision) failure() (reason, check, message string) {
 		return "CandidateUnavailable", "", "the candidate's pods stopped being ready once they had traffic: " + workload.WhyNotReady(d.candidate(), pods)
 	}
 	if j := d.Judgement; j.Verdict == judge.Fail {
+		if slices.ContainsFunc(d.spec.Analysis.Criteria, func(c config.Criterion) bool { return c.Name == j.Check }) {
+			j.Message = fmt.Sprintf("criterion %s failed: %s", j.Check, j.Message)
+		}
 		return j.Reason, j.Check, j.Message
 	}
 	if hook := d.failedHook(); hook != nil {

@@ -1,0 +1,147 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/lab"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// greetFrom has the app read its greeting from a ConfigMap or Secret, and returns a function that changes it.
+func (s *scenario) greetFrom(kind string) (set func(greeting string)) {
+	meta, name := metav1.ObjectMeta{Namespace: s.namespace, Name: "settings"}, corev1.LocalObjectReference{Name: "settings"}
+	s.policy.Spec.TrackConfig = true
+	s.steps(gated(50))
+	if kind == "Secret" {
+		s.Container().Env = []corev1.EnvVar{{Name: "GREETING", ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{LocalObjectReference: name, Key: "word"}}}}
+		set = func(g string) { s.apply(&corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{"word": []byte(g)}}) }
+	} else {
+		s.Container().EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: name}}}
+		set = func(g string) { s.apply(&corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"GREETING": g}}) }
+	}
+	set("old-word")
+	return set
+}
+
+// greets checks what every pod behind a Service says.
+func (s *scenario) greets(service string, pods int, want string) {
+	s.Helper()
+	heard := map[string]bool{}
+	s.eventually("an answer from every pod", func() bool {
+		for range 4 * pods {
+			if r := cluster.Send(s.ctx, s.inCluster(service)); !r.Failed() {
+				equal(s, "the greeting of "+r.Pod, r.Greeting, want)
+				heard[r.Pod] = true
+			}
+		}
+		return len(heard) >= pods
+	})
+}
+
+// replaceStablePod evicts one, and waits for its successor.
+func (s *scenario) replaceStablePod() {
+	stable := client.MatchingLabels{appsv1.DefaultDeploymentUniqueLabelKey: s.getPolicy().Status.Accepted.Hash}
+	victim := list(s, &corev1.PodList{}, stable).Items[0]
+	s.must(s.evict(victim))
+	s.eventually("the pod to be replaced", func() bool {
+		pods := list(s, &corev1.PodList{}, stable).Items
+		return !s.exists(&victim) && len(pods) == 4 && ready(pods[0]) && ready(pods[1]) && ready(pods[2]) && ready(pods[3])
+	})
+}
+
+func TestConfigurationIsReleased(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"ConfigMap", "Secret"} {
+		t.Run(kind, func(t *testing.T) {
+			s := newScenario(t)
+			greet := s.greetFrom(kind)
+			s.start()
+
+			greet("bad-word")
+			s.waitReason(1, config.ReasonAwaitingApproval)
+			s.greets("checkout-candidate", 2, "bad-word")
+			s.replaceStablePod()
+			s.greets("checkout", 4, "old-word")
+			s.command(1, `{"abort":true}`)
+			s.heldOn("v1")
+			s.replaceStablePod()
+			s.greets("checkout", 4, "old-word")
+
+			pods := podNames(s.livePods())
+			greet("old-word")
+			s.restsOn("v1")
+			equal(s, "pods after the revert", podNames(s.livePods()), pods)
+			equal(s, "template annotations", len(s.getDeployment().Spec.Template.Annotations), 0)
+
+			greet("new-word")
+			s.waitReason(2, config.ReasonAwaitingApproval)
+			s.apply(s.Deployment)
+			s.approve(2, 1)
+			s.waitPhase(2, config.PhasePromoted)
+			s.restsOn("v1")
+			s.noRequestFailed()
+			s.greets("checkout", 4, "new-word")
+
+			copies := func() int {
+				own := client.HasLabels{stamp.Policy}
+				return len(list(s, &corev1.ConfigMapList{}, own).Items) + len(list(s, &corev1.SecretList{}, own, client.MatchingFields{"type": "Opaque"}).Items)
+			}
+			s.eventually("only the accepted copy to be left", func() bool { return copies() == 1 })
+			if out := s.kubectl("get", "perch,events,deployments,replicasets", "-o", "yaml"); kind == "Secret" {
+				s.lacks(out, "old-word", "bad-word", "new-word")
+			}
+			s.kubectl("delete", "rolloutpolicy", "checkout")
+			equal(s, "copies after the policy has gone", copies(), 0)
+		})
+	}
+}
+
+func TestAppsThatShareAConfigMap(t *testing.T) {
+	s := newScenario(t)
+	greet := s.greetFrom("ConfigMap")
+	other := &scenario{T: t, ctx: s.ctx, namespace: s.namespace, policy: s.policy.DeepCopy()}
+	deployment, service := s.Deployment.DeepCopy(), s.Service.DeepCopy()
+	labels := map[string]string{"app": "basket"}
+	deployment.Name, deployment.Spec.Selector.MatchLabels, deployment.Spec.Template.Labels = "basket", labels, labels
+	service.Name, service.Spec.Selector = "basket", labels
+	other.policy.Name, other.policy.Spec.Service = "basket", "basket"
+	other.blueGreen(time.Second)
+	s.extra = append(s.extra, deployment, service)
+	s.start()
+	other.attach()
+
+	greet("new-word")
+	s.waitReason(1, config.ReasonAwaitingApproval)
+	other.waitReason(1, config.ReasonAwaitingApproval)
+	other.command(1, `{"abort":true}`)
+	s.approve(1, 1)
+	s.waitPhase(1, config.PhasePromoted)
+	other.waitPolicy(config.ConditionStalled, "RolledBack")
+	s.restsOn("v1")
+	s.noRequestFailed()
+	other.replaceStablePod()
+	s.greets("basket", 4, "old-word")
+	s.greets("checkout", 4, "new-word")
+}
+
+func TestStablePodsKeepTheirConfigurationWhilePerchIsDown(t *testing.T) {
+	s := newSerialScenario(t)
+	greet := s.greetFrom("ConfigMap")
+	s.applyApp()
+	s.attach()
+	greet("new-word")
+	s.waitRun(1, "a candidate", func(r *config.RolloutRun) bool { return r.Status.Reason == "Settling" || r.Status.ServingStep > 0 })
+	controller.Stop()
+	defer func() { s.must(controller.Restart(s.ctx)) }()
+	s.load = s.send(lab.Load{})
+	s.replaceStablePod()
+	s.greets("checkout", 4, "old-word")
+	s.noRequestFailed()
+}
