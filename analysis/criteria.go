@@ -18,8 +18,18 @@ type criterion struct {
 
 // breach is a stretch of looks at which a criterion was false.
 type breach struct {
-	Looks int
-	Since time.Time
+	Looks       int
+	Since, Last time.Time
+}
+
+// extend counts a look, unless it came so soon after the last that it saw the same scrape.
+func (b *breach) extend(now time.Time, interval time.Duration) {
+	if b.Looks == 0 {
+		b.Since = now
+	} else if now.Sub(b.Last) < interval/2 {
+		return
+	}
+	b.Looks, b.Last = b.Looks+1, now
 }
 
 // stray is the candidate's worst scrape of a step, by one measure.
@@ -92,9 +102,9 @@ type look struct {
 	step              *stepState
 	candidate, stable Gauges
 	// stableCounts is stable's step so far, or its past.
-	stableCounts Counts
-	patience     time.Duration
-	enough       bool
+	stableCounts       Counts
+	interval, patience time.Duration
+	enough             bool
 }
 
 func (l *look) scope(candidate Counts, r reading) *scope {
@@ -134,9 +144,7 @@ func (c *criterion) judge(l *look, b *breach) Check {
 		check.Message += "; true but for one stray scrape"
 		return check
 	}
-	if b.Looks++; b.Looks == 1 {
-		b.Since = l.now
-	}
+	b.extend(l.now, l.interval)
 	check.Verdict, check.Reason, check.Message = Mounting, "CriterionFailed", fmt.Sprintf("%s is false: %s", c.Expr, check.Message)
 	if b.Looks >= criterionLooks && c.confirmed(l, b) {
 		check.Verdict = Fail

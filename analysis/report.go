@@ -69,7 +69,7 @@ func (r *Run) Judge(now time.Time, candidate, stable Gauges) Report {
 	compared := len(report.Checks)
 	report.Checks = append(report.Checks, r.judgeCriteria(&look{
 		now: now, step: step, candidate: candidate, stable: stable, stableCounts: report.Stable,
-		patience: r.patience(), enough: r.enough(),
+		interval: r.state.Interval, patience: r.patience(), enough: r.enough(),
 	})...)
 
 	if r.state.Failure == nil {

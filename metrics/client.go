@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/api"
 	promv1 "github.com/prometheus/client_golang/api/prometheus/v1"
 	"github.com/prometheus/common/model"
+	"golang.org/x/oauth2"
 )
 
 const (
@@ -86,8 +87,12 @@ func explain(err error) error {
 		refused  *promv1.Error
 		tooLarge *http.MaxBytesError
 		network  *url.Error
+		token    *oauth2.RetrieveError
 	)
 	switch {
+	case errors.As(err, &token):
+		// Without the body, in which the endpoint may echo the secret.
+		return fmt.Errorf("the OAuth2 token endpoint answered %d %s", token.Response.StatusCode, http.StatusText(token.Response.StatusCode))
 	case errors.As(err, &refused) && (refused.Type == promv1.ErrBadData || refused.Type == promv1.ErrExec):
 		return fmt.Errorf("%w: %s", ErrBadQuery, cut(refused.Msg))
 	case errors.As(err, &refused):
@@ -97,9 +102,8 @@ func explain(err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("no answer within %s", queryTimeout)
 	case errors.As(err, &network):
-		// Without the URL, whose parameters may hold a key, and without what a token endpoint echoed.
-		text, _, _ := strings.Cut(network.Err.Error(), "\n")
-		return errors.New(cut(text))
+		// Without the URL, whose parameters may hold a key.
+		return errors.New(cut(network.Err.Error()))
 	}
 	return errors.New(cut(err.Error()))
 }

@@ -15,8 +15,8 @@ type ledger struct {
 	// cursor is the end of the last scrape given out.
 	cursor   model.Time
 	interval time.Duration
-	// primed is false until the samples up to the cursor have been taken as the starting values.
-	primed  bool
+	// floor is where counting began.
+	floor   model.Time
 	counted map[streamKey]mark
 	targets map[targetKey]targetMark
 }
@@ -25,12 +25,15 @@ type ledger struct {
 type mark struct {
 	point
 	bounds []float64
+	// adopted marks a starting value that was taken from another replica, and not yet counted from.
+	adopted bool
 }
 
 // targetMark is a target's last counted scrape, and the replica that it came from.
 type targetMark struct {
 	at      model.Time
 	replica string
+	streams int
 }
 
 // established is the count from which a counter cannot have started afresh and regained its value within a scrape or two.
@@ -92,35 +95,38 @@ func (l *ledger) oneReplica(streams []*stream) []*stream {
 	return slices.DeleteFunc(streams, func(s *stream) bool { return s.replica != chosen[s.target] })
 }
 
-// uncounted gives the scrapes that have not been counted yet. On the first call, those up to the cursor set the starting values.
+// uncounted gives the points that have not been counted yet, by scrape. Those up to the floor set the starting values.
 func (l *ledger) uncounted(streams []*stream) []*targetScrape {
-	scrapes := slices.DeleteFunc(byScrape(l.oneReplica(streams)), func(ts *targetScrape) bool {
+	return slices.DeleteFunc(byScrape(l.oneReplica(streams)), func(ts *targetScrape) bool {
 		last, known := l.targets[ts.target]
 		switch {
-		case !l.primed && ts.at <= l.cursor:
-			l.start(ts, true)
-			return true
 		case known && last.replica != ts.replica && ts.at <= last.at.Add(l.interval/2):
 			// Two replicas' samples that are close in time may be out of order, which would look like a reset.
-			l.start(ts, false)
+			for i, s := range ts.streams {
+				if m, known := l.counted[s.key]; !known || m.adopted {
+					l.counted[s.key] = mark{point: ts.points[i], bounds: s.bounds, adopted: true}
+				}
+			}
+			return true
+		case ts.at <= l.floor:
+			l.add(l.unseen(ts), &analysis.Scrape{})
 			return true
 		}
-		return known && ts.at <= last.at
+		return len(l.unseen(ts).streams) == 0
 	})
-	l.primed = true
-	return scrapes
 }
 
-// start takes a scrape's values as starting values, for all its streams or only for those that have none.
-func (l *ledger) start(ts *targetScrape, all bool) {
+// unseen drops a scrape's points that have been counted. Remote write can deliver the rest of a scrape later.
+func (l *ledger) unseen(ts *targetScrape) *targetScrape {
+	n := 0
 	for i, s := range ts.streams {
-		if _, known := l.counted[s.key]; all || !known {
-			l.counted[s.key] = mark{ts.points[i], s.bounds}
+		if m, known := l.counted[s.key]; !known || ts.at > m.at {
+			ts.streams[n], ts.points[n] = s, ts.points[i]
+			n++
 		}
 	}
-	if all {
-		l.targets[ts.target] = targetMark{ts.at, ts.replica}
-	}
+	ts.streams, ts.points = ts.streams[:n], ts.points[:n]
+	return ts
 }
 
 // count turns target scrapes into rounds in which each target appears once, so that both versions cover the same
@@ -163,12 +169,14 @@ func (l *ledger) nextRound(scrapes []*targetScrape, now model.Time) (n int, comp
 		return 0, false
 	}
 	first := scrapes[late].at
+	// seen holds, for each target in the round, whether it has as many streams as in its last scrape.
 	seen := map[targetKey]bool{}
 	for n = late; n < len(scrapes); n++ {
-		if seen[scrapes[n].target] || scrapes[n].at.Sub(first) >= l.interval {
+		ts := scrapes[n]
+		if _, again := seen[ts.target]; again || ts.at.Sub(first) >= l.interval {
 			return n, true
 		}
-		seen[scrapes[n].target] = true
+		seen[ts.target] = len(ts.streams) >= l.targets[ts.target].streams
 	}
 	if now.Sub(first) >= l.interval*3/2 {
 		return n, true
@@ -209,7 +217,13 @@ func (l *ledger) add(ts *targetScrape, round *analysis.Scrape) {
 			round.Stable = round.Stable.Add(c)
 		}
 	}
-	l.targets[ts.target] = targetMark{ts.at, ts.replica}
+	switch last := l.targets[ts.target]; {
+	case ts.at > last.at:
+		l.targets[ts.target] = targetMark{ts.at, ts.replica, len(ts.streams)}
+	case ts.at == last.at:
+		last.streams += len(ts.streams)
+		l.targets[ts.target] = last
+	}
 }
 
 // restarted reports, for each version, whether its largest counter on this target was reset. Then all were,
@@ -224,6 +238,8 @@ func (l *ledger) restarted(ts *targetScrape) (restarted [2]bool) {
 			largest[s.side], restarted[s.side] = last.total(), wasReset(last.total(), ts.points[i].total())
 		}
 	}
+	// A gateway drops the candidate's series between runs, but stable's only when it restarts.
+	restarted[candidate] = restarted[candidate] || (restarted[stable] && largest[candidate] < established)
 	return restarted
 }
 
@@ -237,10 +253,10 @@ func (l *ledger) increase(s *stream, p point, restarted bool) []float64 {
 	last, known := l.counted[s.key]
 	fromZero := !known || restarted || wasReset(last.total(), p.total()) || l.recreated(s, last, p)
 	if !fromZero && p.total() < last.total() {
-		l.counted[s.key] = mark{point{p.at, last.values}, last.bounds}
+		l.counted[s.key] = mark{point: point{p.at, last.values}, bounds: last.bounds}
 		return nil
 	}
-	l.counted[s.key] = mark{p, s.bounds}
+	l.counted[s.key] = mark{point: p, bounds: s.bounds}
 	increase := slices.Clone(p.values)
 	if !fromZero {
 		if !slices.Equal(last.bounds, s.bounds) {

@@ -8,7 +8,8 @@ traefik:
     labels:
       # The first form is written up to v3.7.5, the second from v3.7.6.
       service: &traefikService "($namespace-$service-(http-|grpc-)?$port(-grpc)?|(http|grpc)route-.+-svc-$namespace-$service-[0-9]+)@kubernetesgateway"
-    errors: &traefikErrors [{code: "5.."}, {protocol: grpc, code: "2|4|12|13|14|15"}]
+    # Traefik does not read trailers, so it records a successful gRPC call as Unknown.
+    errors: &traefikErrors [{code: "5.."}, {protocol: grpc, code: "4|12|13|14|15"}]
     unavailable: &traefikUnavailable [{code: "502|503|504"}, {protocol: grpc, code: "14"}]
   # Prometheus renames the label when the target has one called service, as a ServiceMonitor's do.
   - requests: traefik_service_requests_total

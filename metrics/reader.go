@@ -46,7 +46,7 @@ func NewReader(client *Client, source config.MetricSourceSpec, stable, candidate
 		return nil, err
 	}
 	r := &Reader{client: client, replicaLabels: source.ReplicaLabels, ledger: ledger{
-		cursor: modelTime(after), interval: assumedInterval,
+		cursor: modelTime(after), floor: modelTime(after), interval: assumedInterval,
 		counted: map[streamKey]mark{}, targets: map[targetKey]targetMark{},
 	}}
 	if len(r.replicaLabels) == 0 {
@@ -181,7 +181,7 @@ func (r *Reader) recall(ctx context.Context, fresh []*targetScrape) error {
 	}
 	for _, s := range streams {
 		if last, known := l.counted[s.key]; unseen[s.target] != 0 && (!known || last.total() < s.points[0].total()) {
-			l.counted[s.key] = mark{s.points[0], s.bounds}
+			l.counted[s.key] = mark{point: s.points[0], bounds: s.bounds}
 		}
 	}
 	return nil

@@ -144,12 +144,22 @@ func counterPoints(samples []model.SamplePair) []point {
 	for _, sample := range samples {
 		if isCount(float64(sample.Value)) {
 			points = append(points, point{sample.Timestamp, []float64{float64(sample.Value)}})
+		} else {
+			points = repeatLast(points, sample.Timestamp)
 		}
 	}
 	return points
 }
 
-// classicPoints joins the buckets of a histogram. A time at which one is missing is left out, and the next makes up for it.
+// repeatLast stands in for a sample that cannot be used. The series did not vanish, and its next sample makes up for this one.
+func repeatLast(points []point, at model.Time) []point {
+	if len(points) == 0 {
+		return points
+	}
+	return append(points, point{at, points[len(points)-1].values})
+}
+
+// classicPoints joins the buckets of a histogram.
 func classicPoints(buckets []*model.SampleStream) ([]float64, []point) {
 	samples := map[float64][]model.SamplePair{}
 	for _, bucket := range buckets {
@@ -171,9 +181,12 @@ func classicPoints(buckets []*model.SampleStream) ([]float64, []point) {
 		}
 	}
 	var points []point
-	for _, at := range slices.Sorted(maps.Keys(values)) {
+	for i, at := range slices.Sorted(maps.Keys(values)) {
 		if len(values[at]) == len(bounds) {
 			points = append(points, point{at, values[at]})
+		} else if i < len(values)-1 {
+			// The buckets that the latest time lacks may still be on their way.
+			points = repeatLast(points, at)
 		}
 	}
 	return bounds[:len(bounds)-1], points

@@ -65,6 +65,9 @@ func (o *replayOptions) run(cmd *cobra.Command, paths []string) error {
 	policy, unread := judge.Policy(manifests.Policies[0].Spec.Analysis), 0
 	for _, path := range paths {
 		t, err := readFile(cmd, path, trace.Read)
+		if err != nil && len(paths) == 1 {
+			return err
+		}
 		if err != nil {
 			unread++
 			fmt.Fprintln(cmd.ErrOrStderr(), "perch:", plain.Line(err.Error()))

@@ -43,7 +43,7 @@ func Read(r io.Reader) (*Trace, error) {
 	// Blank lines in place of the title keep the line numbers right.
 	records := csv.NewReader(io.MultiReader(strings.NewReader(strings.Repeat("\n", strings.Count(text[:start], "\n"))), strings.NewReader(text[start:])))
 	records.Comma = rune(text[found[0]+strings.IndexAny(text[found[0]:], separators)])
-	records.FieldsPerRecord, records.Comment, records.TrimLeadingSpace = -1, '#', records.Comma != '\t'
+	records.FieldsPerRecord, records.TrimLeadingSpace = -1, records.Comma != '\t'
 	rows, err := readRows(records)
 	if err != nil {
 		return nil, err
@@ -69,8 +69,8 @@ func readRows(records *csv.Reader) ([]row, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Files that were joined repeat their header.
-		if strings.TrimSpace(strings.Join(record, "")) == "" || slices.Equal(record, header) {
+		// A comment needs its space, as #REF! is a value. Files that were joined repeat their header.
+		if strings.TrimSpace(strings.Join(record, "")) == "" || strings.HasPrefix(record[0], "# ") || slices.Equal(record, header) {
 			continue
 		}
 		r, err := columns.readRow(record)

@@ -1,0 +1,5 @@
+apiVersion: perch.delivery/v1alpha1
+kind: RolloutPolicy
+metadata: {name: checkout}
+spec:
+  service: checkout
