@@ -4,6 +4,7 @@ CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 
 generate:
 	$(CONTROLLER_GEN) object crd:allowDangerousTypes=true paths=./config/... output:crd:dir=deploy/chart/crds
+	go run ./internal/apidoc docs/api.md
 
 .PHONY: bench-analysis
 bench-analysis:

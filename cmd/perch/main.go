@@ -46,7 +46,7 @@ func newRootCommand() *cobra.Command {
 		newVersionCommand(),
 	)
 	root.AddGroup(&cobra.Group{ID: "policies", Title: "Write and check policies:"})
-	for _, cmd := range []*cobra.Command{newLintCommand(), newImportCommand()} {
+	for _, cmd := range []*cobra.Command{newInitCommand(), newPlanCommand(), newLintCommand(), newImportCommand()} {
 		cmd.GroupID = "policies"
 		root.AddCommand(cmd)
 	}

@@ -1,0 +1,56 @@
+// Package outlook holds what the controller would make of a policy, if it were applied now.
+package outlook
+
+import "github.com/perch-delivery/perch/metrics"
+
+// Outlook is part of the output of `perch plan -o json`.
+type Outlook struct {
+	// Deployment is empty if none was found. Then only Problems is set.
+	Deployment string `json:"deployment,omitempty"`
+	Replicas   int32  `json:"replicas"`
+	// Images are those of the running version.
+	Images   []string  `json:"images,omitempty"`
+	Services []Service `json:"services,omitempty"`
+	Routes   []string  `json:"routes,omitempty"`
+	// Problems would keep a release from starting, or from ending. Warnings would not.
+	Problems []Finding `json:"problems"`
+	Warnings []Finding `json:"warnings"`
+
+	Steps []Step `json:"-"`
+	// Stable finds the running version's metrics, and ReadyPods is how many of its pods are ready.
+	Stable    metrics.Version `json:"-"`
+	ReadyPods int32           `json:"-"`
+}
+
+// Service is one that a run pins, and the twin that it gets for the candidate.
+type Service struct {
+	Name      string `json:"name"`
+	Candidate string `json:"candidate"`
+}
+
+// Step is what one step does to the cluster.
+type Step struct {
+	// Pods is the candidate's size.
+	Pods  int32       `json:"pods"`
+	Edits []RouteEdit `json:"routeEdits,omitempty"`
+}
+
+// RouteEdit is a rule that a step changes or adds.
+type RouteEdit struct {
+	Route string `json:"route"`
+	// Rule counts from 1, in the edited route.
+	Rule     int       `json:"rule"`
+	Backends []Backend `json:"backends"`
+}
+
+// Backend is one backendRef of a rule.
+type Backend struct {
+	Name   string `json:"name"`
+	Weight int32  `json:"weight"`
+}
+
+// Finding is a word for programs, and a sentence with the fix for people.
+type Finding struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}

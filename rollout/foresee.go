@@ -1,0 +1,117 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/outlook"
+	"github.com/perch-delivery/perch/rollout/internal/decide"
+	"github.com/perch-delivery/perch/traffic"
+)
+
+// Foresee says what the controller would make of a policy, which need not be in the cluster. It only reads.
+// A source that is not nil stands in for the policy's MetricSource.
+//
+// It serves `perch plan`. Its result is an internal type, which other programs should not rely on.
+func Foresee(ctx context.Context, c client.Client, policy *config.RolloutPolicy, source *config.MetricSource, now time.Time) (outlook.Outlook, error) {
+	kinds, err := servedRouteKinds(c.RESTMapper())
+	if err != nil {
+		return outlook.Outlook{}, err
+	}
+	user := &userReader{Client: c, namespace: policy.Namespace}
+	fresh := &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: policy.Namespace, Name: policy.Name}, Spec: policy.Spec}
+	o := &observation{
+		reconciler: &reconciler{client: user, live: user, routeKinds: kinds},
+		World:      &decide.World{Now: now, Policy: fresh}, from: user, key: client.ObjectKeyFromObject(policy),
+	}
+	for _, read := range []func(context.Context) error{o.readDeployments, o.readServices, o.readReplicaSets, o.readRoutes, o.readSurroundings, o.readPods} {
+		if err := read(ctx); err != nil {
+			return outlook.Outlook{}, err
+		}
+	}
+	o.SourceExists = o.SourceExists || source != nil || slices.Contains(user.hidden, "MetricSources")
+	result := decide.Foresee(o.World)
+	for _, what := range user.hidden {
+		result.Warnings = append(result.Warnings, outlook.Finding{Reason: "NotAllowedToRead",
+			Message: fmt.Sprintf("you may not read %s, so what depends on them may be wrong here; the controller can read them", what)})
+	}
+	return result, nil
+}
+
+// userReader stands in for the controller's cache, for someone whose rights may end at their namespace.
+type userReader struct {
+	client.Client
+	namespace string
+	// hidden names what the user may not read.
+	hidden []string
+}
+
+func (r *userReader) hide(what string) {
+	if !slices.Contains(r.hidden, what) {
+		r.hidden = append(r.hidden, what)
+	}
+}
+
+func (r *userReader) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	absent := apierrors.NewNotFound(schema.GroupResource{}, key.Name)
+	if key.Name == "" {
+		return absent
+	}
+	err := r.Client.Get(ctx, key, into, options...)
+	switch {
+	case meta.IsNoMatchError(err):
+		return absent // Perch is not installed yet.
+	case !apierrors.IsForbidden(err):
+		return err
+	}
+	switch into.(type) {
+	case *config.MetricSource:
+		r.hide("MetricSources")
+	case *gatewayv1.Gateway, *gatewayv1.GatewayClass:
+		r.hide("the routes' Gateways or their classes")
+	default:
+		return err
+	}
+	return absent
+}
+
+// List answers the cache's indexes of routes by going through them all.
+func (r *userReader) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
+	list, isRoutes := into.(*unstructured.UnstructuredList)
+	if !isRoutes {
+		err := r.Client.List(ctx, into, options...)
+		if kind, _ := r.GroupVersionKindFor(into); apierrors.IsForbidden(err) && kind.Group == gatewayv1.GroupName {
+			r.hide("ReferenceGrants")
+			return nil
+		}
+		return err
+	}
+	backend, wanted := (&client.ListOptions{}).ApplyOptions(options).FieldSelector.RequiresExactMatch(byBackend)
+	if !wanted {
+		return nil // A route that only carries an old edit is no part of the next release.
+	}
+	err := r.Client.List(ctx, list)
+	if apierrors.IsForbidden(err) {
+		r.hide("routes in other namespaces")
+		if err = r.Client.List(ctx, list, client.InNamespace(r.namespace)); apierrors.IsForbidden(err) {
+			r.hide("every kind of route")
+			return nil
+		}
+	}
+	list.Items = slices.DeleteFunc(list.Items, func(route unstructured.Unstructured) bool {
+		return !slices.ContainsFunc(traffic.Backends(&route), func(service types.NamespacedName) bool { return service.String() == backend })
+	})
+	return err
+}
