@@ -291,16 +291,18 @@ func TestAStoryTellsEachChangeOnce(t *testing.T) {
 			t.Errorf("told again: %q", again)
 		}
 	}
-	run.Status.Weight, run.Status.Message = 5, "judging"
-	expect("12:00:00  shop-1  Started        shop:v1 → shop:v2", "12:00:00  shop-1  Step 1/3 5%    judging")
+	run.Status.Weight, run.Status.Message = 5, "step 1 of 3: judging"
+	expect("12:00:00  shop-1  Started          shop:v1 → shop:v2", "12:00:00  shop-1  Step 1/3 5%      judging")
 	run.Status.Measurements = &config.Measurements{
 		Candidate: config.VersionMeasurements{Requests: 10, ErrorRate: "0.5", P99: "0.02"}, Stable: config.VersionMeasurements{Requests: 190, ErrorRate: "0"},
 		EvidencePercent: 40,
 	}
-	expect("12:00:00  shop-1                 candidate 10 req, 50% errors, p99 20ms | stable 190 req, 0% errors, p99 - | evidence against 40%")
+	expect("12:00:00  shop-1                   candidate 10 req, 50% errors, p99 20ms | stable 190 req, 0% errors, p99 - | evidence against 40%")
 	run.Status.Phase, run.Status.Message = config.PhaseRollingBack, "errors"
 	run.Status.Verdict = &config.Verdict{Outcome: config.PhaseRolledBack, Message: "errors"}
-	expect("12:00:00  shop-1  Verdict        roll back: errors")
+	expect("12:00:00  shop-1  Verdict          roll back: errors")
+	run.Status.Message = "errors (draining)"
+	expect("12:00:00  shop-1  RollingBack      draining")
 	run.Status.Phase, run.Status.EndedAt = config.PhaseRolledBack, new(metav1.NewMicroTime(noon.Add(9*time.Second)))
-	expect("12:00:00  shop-1  RolledBack     shop:v1 has all traffic; the run took 9s")
+	expect("12:00:00  shop-1  RolledBack       shop:v1 has all traffic; the run took 9s")
 }

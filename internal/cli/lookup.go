@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -86,6 +87,17 @@ func (s *Session) withRun(ctx context.Context, name string) (r release, err erro
 	}
 	r.run, err = optional[config.RolloutRun](ctx, s, r.policy.Status.Run)
 	return r, err
+}
+
+// withSettledRun is withRun for a command that follows a deploy or a verdict at once. It gives the
+// controller a moment to start the run, or to note how the last one ended.
+func (s *Session) withSettledRun(ctx context.Context, name string) (release, error) {
+	for began := s.clock.Now(); ; s.clock.Sleep(100 * time.Millisecond) {
+		r, err := s.withRun(ctx, name)
+		if err != nil || r.active() || standingOf(r.policy).condition != config.ConditionReconciling || s.clock.Since(began) > 5*time.Second {
+			return r, err
+		}
+	}
 }
 
 // guarded reads a policy, its latest run and its Deployment. It fails unless the policy is attached.

@@ -129,7 +129,7 @@ func (s *Session) replaceStablePods(ctx context.Context, r release, force bool) 
 			evicted, old.Len(), accepted.ReplicaSet, s.Namespace)}
 	}
 	if err == nil {
-		s.say("%s: replaced %d pods of %s; the Deployment's newer template is still held", r.policy.Name, old.Len(), versionOf(accepted))
+		s.say("%s: every pod of %s is replaced; the Deployment's newer template is still held", r.policy.Name, versionOf(accepted))
 	}
 	return err
 }

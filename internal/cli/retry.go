@@ -13,7 +13,7 @@ import (
 func (s *Session) Retry(ctx context.Context, name string) error {
 	var r release
 	err := untilNoConflict(func() (err error) {
-		if r, err = s.withRun(ctx, name); err != nil {
+		if r, err = s.withSettledRun(ctx, name); err != nil {
 			return err
 		}
 		if r.policy.Status.Rejected == nil {
@@ -70,7 +70,7 @@ func (s *Session) announceRun(ctx context.Context, before *config.RolloutPolicy,
 	})
 	switch {
 	case err == nil:
-		s.say("%s: %s; follow it with %s", policy.Status.Run, what, s.command("status --watch", policy))
+		s.say("%s: %s; follow it with %s", policy.Status.Run, what, s.watchCommand(policy))
 	case !errors.Is(err, context.Canceled):
 		s.say("%s: %s once a run can start; see %s", policy.Name, what, s.command("status", policy))
 	}

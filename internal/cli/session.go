@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -68,6 +69,10 @@ func (s *Session) command(verb string, policy *config.RolloutPolicy) string {
 	return fmt.Sprintf("perch %s %s%s", verb, policy.Name, s.Scope)
 }
 
+func (s *Session) watchCommand(policy *config.RolloutPolicy) string {
+	return s.command("status", policy) + " --watch"
+}
+
 // ExitError ends the program with a code other than 1.
 type ExitError struct {
 	Code    int
@@ -87,8 +92,11 @@ func Explain(err error) error {
 	case errors.Is(err, context.Canceled):
 		return errors.New("interrupted")
 	}
-	return errors.New(plain.Line(err.Error()))
+	return errors.New(plain.Line(deniedByPerch.ReplaceAllString(err.Error(), "")))
 }
+
+// deniedByPerch is what the API server puts before a refusal that already speaks for itself.
+var deniedByPerch = regexp.MustCompile(`admission webhook "[a-z.]*perch\.delivery" denied the request: `)
 
 // untilNoConflict repeats a read and write that lost a race. Controllers write these objects all the time.
 func untilNoConflict(readAndWrite func() error) error {

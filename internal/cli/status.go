@@ -219,7 +219,7 @@ func (s *Session) nextRows(r release) [][]string {
 		case config.ReasonStableDown:
 			offer("promote", "keep the candidate, since stable has no ready pod")
 		default:
-			offer("status --watch", "follow the run")
+			rows = append(rows, []string{s.watchCommand(r.policy), "follow the run"})
 		}
 		if r.run.Spec.Paused {
 			offer("resume", "let it go on")

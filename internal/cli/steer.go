@@ -17,7 +17,7 @@ import (
 func (s *Session) steer(ctx context.Context, name, verb string, change func(*config.RolloutRun) error) (r release, err error) {
 	var first string
 	err = untilNoConflict(func() (err error) {
-		if r, err = s.withRun(ctx, name); err != nil {
+		if r, err = s.withSettledRun(ctx, name); err != nil {
 			return err
 		}
 		if !r.active() {
@@ -85,7 +85,7 @@ func checkApprovable(run *config.RolloutRun, step int32) error {
 		}
 	}
 	if next > 0 {
-		return fmt.Errorf("step %d of %s asks for no approval, but step %d will: approve that ahead with --step %d", step, run.Name, next, next)
+		return fmt.Errorf("step %d of %s asks for no approval, but step %d does: approve that with --step %d", step, run.Name, next, next)
 	}
 	return fmt.Errorf("%s waits for no approval: to skip its remaining steps, use perch promote", run.Name)
 }
@@ -119,7 +119,7 @@ func (s *Session) Pause(ctx context.Context, name string) error {
 
 // Resume undoes Pause. If something else holds the release, it says what.
 func (s *Session) Resume(ctx context.Context, name string) error {
-	r, err := s.withRun(ctx, name)
+	r, err := s.withSettledRun(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (st *story) ofPolicy(policy *config.RolloutPolicy, deleted bool) []string {
 		return st.news(policy, fact{"state", "Deleted", "Perch no longer guards Service " + policy.Spec.Service})
 	case standing.condition == "" && len(policy.Status.Conditions) > 0:
 		return nil // An edit, which the controller is about to see.
-	case standing.condition == config.ConditionReconciling && policy.Status.Run != "" && strings.Contains(standing.message, policy.Status.Run):
+	case standing.condition == config.ConditionReconciling && strings.Contains(standing.message, "run "+policy.Name+"-"):
 		// The run tells this itself. Whatever the policy says afterwards is news.
 		delete(st.told, policy.UID)
 		return nil
@@ -66,7 +66,7 @@ func (st *story) ofRun(run *config.RolloutRun) []string {
 			facts = append(facts, fact{"hook " + hookName(hook), "Hook", text})
 		}
 	}
-	if m := status.Measurements; m != nil && m.Candidate.Requests+m.Stable.Requests > 0 {
+	if m := status.Measurements; m != nil && m.Candidate.Requests > 0 {
 		facts = append(facts, fact{"measurements", "", measured(m)})
 	}
 	if status.Verdict != nil {
@@ -76,7 +76,7 @@ func (st *story) ofRun(run *config.RolloutRun) []string {
 	case status.Phase.Ended() && status.EndedAt != nil:
 		facts = append(facts, fact{"state", stage, endOf(run)})
 	case status.Message != "" && (status.Verdict == nil || status.Message != status.Verdict.Message):
-		facts = append(facts, fact{"state", stage, status.Message})
+		facts = append(facts, fact{"state", stage, activityOf(run)})
 	}
 	return st.news(run, facts...)
 }
@@ -88,6 +88,18 @@ func stageOf(run *config.RolloutRun) string {
 		return phaseOf(run)
 	}
 	return fmt.Sprintf("Step %d/%d %g%%", run.Status.Step, len(steps.Of(run.Spec.Policy)), run.Status.Weight)
+}
+
+// activityOf is a run's message without the step or the verdict, which the story has told already.
+func activityOf(run *config.RolloutRun) string {
+	status := run.Status
+	if status.Verdict == nil {
+		return strings.TrimPrefix(status.Message, fmt.Sprintf("step %d of %d: ", status.Step, len(steps.Of(run.Spec.Policy))))
+	}
+	if activity, found := strings.CutPrefix(status.Message, status.Verdict.Message+" ("); found {
+		return strings.TrimSuffix(activity, ")")
+	}
+	return status.Message
 }
 
 func endOf(run *config.RolloutRun) string {
@@ -129,7 +141,7 @@ func (st *story) news(obj client.Object, facts ...fact) []string {
 	}
 	var lines []string
 	for _, f := range facts {
-		line := fmt.Sprintf("%s  %-13s  %s", subject, f.label, f.text)
+		line := fmt.Sprintf("%s  %-15s  %s", subject, f.label, f.text)
 		if told[f.topic] != line {
 			told[f.topic] = line
 			lines = append(lines, st.session.clock.Now().Format(time.TimeOnly)+"  "+line)
