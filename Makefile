@@ -25,3 +25,8 @@ dist:
 		for name in kubectl-perch kubectl_complete-perch; do ln -sf perch$$exe "$$dir/$$name$$exe"; done; \
 		if [ $$os = linux ]; then go -C tools run ./image -binary "$$dir/perch" -arch $$arch -version $(VERSION) -o "$$dir/perch-image.tar"; fi; \
 	done
+
+# Needs Debian's prometheus-alertmanager, which conda-forge lacks.
+.PHONY: test-alertmanager
+test-alertmanager:
+	go test -tags alertmanager -count=1 -run '^TestAlertmanager' ./e2e/alerting
