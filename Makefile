@@ -1,6 +1,26 @@
 CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 
-.PHONY: generate
+.PHONY: build test lint demo lab bench-rollback generate
+
+build:
+	go build -o bin/perch ./cmd/perch
+
+# One package at a time: several start a cluster, and each wants the machine to itself.
+test:
+	go test -p 1 -count 1 -timeout 20m ./...
+
+lint:
+	go vet -tags alertmanager,browser ./...
+	linter=$$(go run ./e2e/lab/cmd/program golangci-lint) && "$$linter" run ./... && cd tools && go vet ./... && "$$linter" run ./...
+
+demo:
+	go run ./e2e/demo
+
+lab:
+	go run ./e2e/demo -stay
+
+bench-rollback:
+	go run ./e2e/bench/rollback
 
 generate:
 	$(CONTROLLER_GEN) object crd:allowDangerousTypes=true paths=./config/... output:crd:dir=deploy/chart/crds

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/perch-delivery/perch/config"
@@ -139,4 +140,27 @@ func outAndBack(s *scenario) {
 	s.approve(2, 1)
 	s.restsOn("v2")
 	s.noRequestFailed()
+}
+
+// No gateway in the lab can mirror, so this shows only that the API server takes the filter, and that it goes again.
+func TestMirrorWhereTheClassDeclaresIt(t *testing.T) {
+	s := newScenario(t)
+	class := &gatewayv1.GatewayClass{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, Spec: gatewayv1.GatewayClassSpec{ControllerName: "example.test/mirroring"}}
+	s.must(cluster.Client.Create(s.ctx, class))
+	class.Status.SupportedFeatures = []gatewayv1.SupportedFeature{{Name: "HTTPRouteRequestMirror"}, {Name: "HTTPRouteRequestPercentageMirror"}}
+	s.must(cluster.Client.Status().Update(s.ctx, class))
+	s.extra = append(s.extra, &gatewayv1.Gateway{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "own"}, Spec: gatewayv1.GatewaySpec{
+		GatewayClassName: gatewayv1.ObjectName(class.Name), Listeners: []gatewayv1.Listener{{Name: "http", Port: 80, Protocol: gatewayv1.HTTPProtocolType}}}})
+	s.HTTPRoute.Spec.ParentRefs = []gatewayv1.ParentReference{{Name: "own"}}
+	s.steps(config.Step{Mirror: &config.Mirror{Percent: 50}})
+	s.applyApp()
+	s.attach()
+	s.setImage("v2")
+	s.waitReason(1, "Judging")
+	mirror := s.getRoute("checkout").Spec.Rules[0].Filters[0].RequestMirror
+	equal(s, "the mirror's backend", mirror.BackendRef.Name, "checkout-candidate")
+	equal(s, "the mirror's percent", *mirror.Percent, 50)
+	s.started("v2", 2)
+	s.command(1, `{"abort":true}`)
+	s.heldOn("v1")
 }

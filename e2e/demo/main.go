@@ -1,0 +1,143 @@
+// Command demo releases a good version and then a bad one in a lab. With -stay it leaves the lab up instead.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/internal/rig"
+	"github.com/perch-delivery/perch/e2e/lab"
+)
+
+const (
+	namespace = "default"
+	rate      = 100
+	// longestStay bounds `make lab`, and its load.
+	longestStay = 8 * time.Hour
+)
+
+const policy = `apiVersion: perch.delivery/v1alpha1
+kind: RolloutPolicy
+metadata: {name: checkout}
+spec:
+  service: checkout
+  # The rest is optional. It makes the demo quicker than the defaults.
+  canary:
+    steps: [{weight: 10, for: 12s}, {weight: 25, for: 12s}, {weight: 50, for: 12s}]
+  timing: {settle: 2s, drain: 2s}
+`
+
+func main() {
+	stay := flag.Bool("stay", false, "leave the lab up to be played with, until Ctrl-C")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, *stay)
+	interrupted := ctx.Err() != nil
+	stop()
+	if err != nil && !interrupted {
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, stay bool) error {
+	heading("Starting etcd, Kubernetes, Traefik, Prometheus and Perch on loopback. The first time also installs them.")
+	stage, err := rig.NewStage(ctx, lab.Options{})
+	if err != nil {
+		return err
+	}
+	defer stage.Stop()
+	load, err := stage.Serve(ctx, namespace, rate, longestStay)
+	if err != nil {
+		return err
+	}
+	heading("Service checkout runs 4 pods of demo:v1 at %d requests a second. Attaching this policy:", rate)
+	fmt.Print(policy)
+	if err := stage.Attach(ctx, namespace, policy); err != nil {
+		return err
+	}
+	address, err := stage.FreeAddress()
+	if err != nil {
+		return err
+	}
+	if _, err := stage.Run(lab.Command{Name: "dashboard", Path: stage.Binary, Args: []string{"dashboard", "--listen", address}}); err != nil {
+		return err
+	}
+	heading("The dashboard is at http://%s", address)
+	if stay {
+		return invite(ctx, stage)
+	}
+	if err := show(ctx, stage, load, 1, "demo:v2", "A good release", config.PhasePromoted); err != nil {
+		return err
+	}
+	if err := show(ctx, stage, load, 2, "demo:v3-errors50", "A bad release, which fails half its requests", config.PhaseRolledBack); err != nil {
+		return err
+	}
+	heading("$ perch status checkout")
+	return perch(ctx, stage, "status", "checkout").Run()
+}
+
+// show releases an image while `perch status --watch` runs, and fails if the outcome is not the one announced.
+func show(ctx context.Context, stage *rig.Stage, load *lab.Traffic, number int, image, title string, want config.Phase) error {
+	heading("%s\n$ kubectl set image deployment/checkout app=%s\n$ perch status checkout --watch", title, image)
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	watch := perch(watching, stage, "status", "checkout", "--watch")
+	if err := watch.Start(); err != nil {
+		return err
+	}
+	began := time.Now()
+	run, err := stage.Release(ctx, namespace, image, number)
+	stopWatching()
+	_ = watch.Wait() // It has just been told to end.
+	if err != nil {
+		return err
+	}
+	requests := load.Requests().Since(began)
+	heading("%s after %s. Of %d requests, %d failed.", run.Status.Phase, time.Since(began).Round(time.Second), len(requests), len(requests.Failures()))
+	if run.Status.Phase != want {
+		return fmt.Errorf("%s should have been %s: %s", image, want, run.Status.Message)
+	}
+	return nil
+}
+
+func invite(ctx context.Context, stage *rig.Stage) error {
+	kubectl, err := lab.Program(ctx, "kubectl")
+	if err != nil {
+		return err
+	}
+	heading("The lab is up until Ctrl-C. In another terminal:")
+	fmt.Printf(`export KUBECONFIG=%q PATH=%q:%q:"$PATH"
+
+kubectl set image deployment/checkout app=demo:v2             # promoted
+perch status checkout --watch
+kubectl set image deployment/checkout app=demo:v3-errors5     # rolled back
+kubectl set image deployment/checkout app=demo:v4-slow200ms   # rolled back
+kubectl set image deployment/checkout app=demo:v5-crash       # rolled back
+perch undo checkout
+kubectl get rolloutruns
+
+Prometheus is at %s, and the programs' logs are in %s
+`, stage.Kubeconfig, filepath.Dir(stage.Binary), filepath.Dir(kubectl), stage.PrometheusURL, stage.LogDir)
+	select {
+	case <-ctx.Done():
+	case <-time.After(longestStay):
+	}
+	return nil
+}
+
+func perch(ctx context.Context, stage *rig.Stage, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, stage.Binary, args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+stage.Kubeconfig), os.Stdout, os.Stderr
+	return cmd
+}
+
+func heading(format string, args ...any) { fmt.Printf("\n"+format+"\n\n", args...) }
