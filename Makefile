@@ -1,6 +1,6 @@
 CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 
-.PHONY: build test lint demo lab bench-rollback generate
+.PHONY: build test lint demo lab soak bench-rollback generate
 
 build:
 	go build -o bin/perch ./cmd/perch
@@ -10,7 +10,7 @@ test:
 	go test -p 1 -count 1 -timeout 20m ./...
 
 lint:
-	go vet -tags alertmanager,browser ./...
+	go vet -tags alertmanager,browser,soak ./...
 	linter=$$(go run ./e2e/lab/cmd/program golangci-lint) && "$$linter" run ./... && cd tools && go vet ./... && "$$linter" run ./...
 
 demo:
@@ -18,6 +18,11 @@ demo:
 
 lab:
 	go run ./e2e/demo -stay
+
+HISTORIES ?= 1000000
+
+soak:
+	go test -tags soak -count 1 -timeout 0 -v ./rollout/internal/simulation -run 'PlantedBugs|Histories' -histories $(HISTORIES)
 
 bench-rollback:
 	go run ./e2e/bench/rollback

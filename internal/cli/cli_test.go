@@ -75,6 +75,9 @@ func (w *world) apply(event string) {
 		}
 	case config.ConditionReady, config.ConditionStalled:
 		w.stand(event)
+	case "PausedByUser":
+		w.stand(config.ConditionReady)
+		status.Conditions[0].Reason = event
 	case "retry":
 		run.Spec.Retry = true
 	case "forget":
@@ -110,6 +113,7 @@ func TestHowAWaitEnds(t *testing.T) {
 		{"", "", 0},
 		{"edit", "", goesOn},
 		{"Stalled", "", ExitStalled},
+		{"v2", "PausedByUser", ExitStalled},
 		{"v2", "start", goesOn},
 		{"v2", "start Promoted", goesOn},
 		{"v2", "start Promoted end", goesOn},

@@ -150,6 +150,8 @@ func (a awaited) end(r release, run *config.RolloutRun) *ExitError {
 		return endOfRun(run, standing, current && r.policy.Status.Runs <= run.Spec.Number)
 	case !current:
 		return &ExitError{ExitSuperseded, fmt.Sprintf("superseded: the template of Deployment %s changed again before it was judged", r.deployment.Name)}
+	case standing.condition == config.ConditionReady && standing.reason == "PausedByUser":
+		return &ExitError{ExitStalled, fmt.Sprintf("%s has not released its template: %s", r.policy.Name, standing.message)}
 	case standing.condition == config.ConditionReady && run == nil:
 		return &ExitError{0, fmt.Sprintf("%s is ready: %s", r.policy.Name, standing.message)}
 	case standing.condition != config.ConditionStalled:

@@ -94,11 +94,11 @@ func ApplyHold(stored, update *appsv1.Deployment, policy *config.RolloutPolicy) 
 	case !workload.Held(update) || accepted:
 		return ""
 	case !changed && workload.Held(stored):
-		return fmt.Sprintf("Perch keeps this Deployment paused until its template is promoted or reverted; see: perch status %s", policy.Name)
+		return fmt.Sprintf("Perch keeps this Deployment paused until its template is promoted or reverted; see: perch status %s -n %s", policy.Name, policy.Namespace)
 	case problem != "":
 		return fmt.Sprintf("Perch holds this template, and may not be able to release it: %s", problem)
 	}
-	return fmt.Sprintf("Perch holds this template and releases it in steps; follow it with: perch status %s --watch", policy.Name)
+	return fmt.Sprintf("Perch holds this template and releases it in steps; follow it with: perch status %s -n %s --watch", policy.Name, policy.Namespace)
 }
 
 func setupProblem(policy *config.RolloutPolicy) string {

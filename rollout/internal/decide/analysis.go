@@ -105,8 +105,8 @@ func (d *decision) withoutData(timeIsUp bool) (string, bool) {
 		// An outage of Prometheus says nothing of how quiet the service is, so it never promotes.
 		return fmt.Sprintf("unjudged after %s, as noData.then is Promote: %s", rule.After.Duration, j.Message), true
 	}
-	return "", d.waitWithFigures(config.ReasonHeldWithoutData, "%s is held, unjudged for over %s: %s. It goes on by itself when there is data; or run `perch promote %s` or `perch abort %[4]s`",
-		d.position(), rule.After.Duration, j.Message, d.policy.Name)
+	return "", d.waitWithFigures(config.ReasonHeldWithoutData, "%s is held, unjudged for over %s: %s. It goes on by itself when there is data; or run %s or %s",
+		d.position(), rule.After.Duration, j.Message, d.command("promote"), d.command("abort"))
 }
 
 // waitWithFigures is wait for a message whose figures change with every scrape. It is renewed only with the measurements.

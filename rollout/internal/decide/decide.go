@@ -88,7 +88,8 @@ func (d *decision) finish() Plan {
 
 func (d *decision) pruneHistory() {
 	for i := range len(d.Runs) - int(d.spec.HistoryLimit) {
-		if run := &d.Runs[i]; run.DeletionTimestamp == nil {
+		if run := &d.Runs[i]; run.DeletionTimestamp == nil &&
+			!slices.ContainsFunc(run.Status.Hooks, func(h config.HookStatus) bool { return h.State == config.HookPending }) {
 			d.do(Delete, run, "beyond the history limit")
 		}
 	}

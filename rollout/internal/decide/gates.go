@@ -17,20 +17,20 @@ func (d *decision) approved(step steps.Step) bool {
 	if !step.Approval || slices.ContainsFunc(d.run.Spec.Approvals, func(a config.Approval) bool { return a.Step == number }) {
 		return true
 	}
-	return d.wait(config.ReasonAwaitingApproval, "%s has passed and needs approval: run `perch approve %s`", d.position(), d.policy.Name)
+	return d.wait(config.ReasonAwaitingApproval, "%s has passed and needs approval: run %s", d.position(), d.command("approve"))
 }
 
 // mayProceed reports whether the candidate may be given more than it has.
 func (d *decision) mayProceed() bool {
 	if d.run.Spec.Paused {
-		return d.wait("Paused", "paused by command: run `perch resume %s`", d.policy.Name)
+		return d.wait("Paused", "paused by command: run %s", d.command("resume"))
 	}
 	if workload.PausedByUser(d.dep) {
 		return d.wait("PausedByUser", "Deployment %s is paused by its user: the run goes on when that pause is lifted", d.dep.Name)
 	}
 	if opens := nextWindow(d.spec.Windows, d.Now); !d.reached(opens) {
-		return d.wait("OutsideWindow", "waiting for the next release window, which opens %s; `perch promote %s` does not wait",
-			opens.Format("Mon 2006-01-02 15:04 MST"), d.policy.Name)
+		return d.wait("OutsideWindow", "waiting for the next release window, which opens %s; %s does not wait",
+			opens.Format("Mon 2006-01-02 15:04 MST"), d.command("promote"))
 	}
 	return true
 }

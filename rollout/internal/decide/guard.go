@@ -114,8 +114,8 @@ func (d *decision) considerRelease(copies []config.ConfigCopy) {
 	rejected, p := d.policy.Status.Rejected, d.problem()
 	switch {
 	case rejected != nil:
-		d.stalled(reasonRolledBack, "%s was rolled back by run %s: %s. %s is serving. Deploy a fix, or run `perch undo %s` or `perch retry %[5]s`",
-			images(candidate), rejected.Run, rejected.Message, images(*d.policy.Status.Accepted), d.policy.Name)
+		d.stalled(reasonRolledBack, "%s was rolled back by run %s: %s. %s is serving. Deploy a fix, or run %s or %s",
+			images(candidate), rejected.Run, rejected.Message, images(*d.policy.Status.Accepted), d.command("undo"), d.command("retry"))
 	case workload.PausedByUser(d.dep):
 		d.ready("PausedByUser", "Deployment %s is paused by its user: the release of %s starts when it is resumed", d.dep.Name, images(candidate))
 	case p != nil:

@@ -81,7 +81,7 @@ func (d *decision) closeRoutes() bool {
 
 // finishPromotion runs from the point of no return: the Deployment takes the candidate's ReplicaSet, and finishes natively.
 func (d *decision) finishPromotion() {
-	d.wait("HandingOver", "handing the candidate's pods to the Deployment")
+	d.wait("HandingOver", "handing the candidate's pods to Deployment %s", d.spec.Workload.Name)
 	if d.guarded() == nil {
 		d.run.Status.ServingStep = 0
 		if d.clearAway("", false) {

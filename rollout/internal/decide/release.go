@@ -83,8 +83,8 @@ func (d *decision) judge() {
 		return
 	}
 	if d.run.Status.Weight > 0 && d.stableDown() && d.pods(d.candidate()).Ready().Count() > 0 {
-		d.wait(config.ReasonStableDown, "%s, but stable has no ready pod to go back to. Deploy a fix, or run `perch abort %s` or `perch promote %[2]s`",
-			message, d.policy.Name)
+		d.wait(config.ReasonStableDown, "%s, but stable has no ready pod to go back to. Deploy a fix, or run %s or %s",
+			message, d.command("abort"), d.command("promote"))
 		return
 	}
 	d.conclude(config.PhaseRolledBack, reason, check, message)
@@ -151,7 +151,7 @@ func (d *decision) conclude(outcome config.Phase, reason, check, message string)
 	default:
 		status.Phase = config.PhaseSuperseding
 	}
-	d.wait(string(status.Phase), "acting on the verdict")
+	d.wait(string(status.Phase), "%s", message)
 }
 
 // end puts the run in its last phase.

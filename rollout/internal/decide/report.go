@@ -28,6 +28,11 @@ func (d *decision) stalled(reason, format string, args ...any) {
 	d.state = state{config.ConditionStalled, reason, fmt.Sprintf(format, args...)}
 }
 
+// command is a command line that can be pasted as it is.
+func (d *decision) command(verb string) string {
+	return fmt.Sprintf("`perch %s %s -n %s`", verb, d.policy.Name, d.policy.Namespace)
+}
+
 // report turns the state into the run's message, the policy's conditions, and the Deployment's.
 func (d *decision) report() {
 	if d.state.condition == "" {
@@ -64,7 +69,7 @@ func (d *decision) reportRun() {
 	}
 	changed := status.Reason != d.state.reason
 	status.Reason, status.Message = d.state.reason, d.state.message
-	if v := status.Verdict; v != nil && v.Outcome != config.PhasePromoted {
+	if v := status.Verdict; v != nil && v.Outcome != config.PhasePromoted && v.Message != d.state.message {
 		status.Message = fmt.Sprintf("%s (%s)", v.Message, d.state.message)
 	}
 	switch {
