@@ -31,7 +31,7 @@ func main() {
 	flag.Parse()
 
 	rules := []simulate.Rule{simulate.Perch(judge.Policy(config.Analysis{})), simulate.Flagger.Judge, simulate.Argo.Judge}
-	names := []string{"Perch, default policy", "Flagger tutorial: " + simulate.Flagger.String(), "Argo Rollouts style: " + simulate.Argo.String()}
+	names := []string{"Perch, default policy", "Flagger tutorial: " + simulate.Flagger.String(), "Argo Rollouts, failureLimit 3: " + simulate.Argo.String()}
 	for _, t := range grid() {
 		rules, names = append(rules, t.Judge), append(names, t.String())
 	}
