@@ -148,10 +148,10 @@ func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(w, "%s from %s on %s\n", http.StatusText(code), b.Version, a.pod)
 }
 
-// drop ends the connection in mid-answer. Had it sent nothing, Go's HTTP client, and so Traefik, would quietly retry.
+// drop resets the connection after an interim answer. Had it sent nothing, Go's HTTP client, and so Traefik, would quietly retry.
 func drop(w http.ResponseWriter) {
 	if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
-		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n")
+		fmt.Fprint(conn, "HTTP/1.1 102 Processing\r\n\r\n")
 		if tcp, ok := conn.(*net.TCPConn); ok {
 			_ = tcp.SetLinger(0) // Close then sends a reset.
 		}

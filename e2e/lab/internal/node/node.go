@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -81,7 +82,7 @@ func Run(ctx context.Context, config Config) (*Node, error) {
 		lags:      map[string]time.Duration{},
 	}
 	var life context.Context
-	life, n.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	life, n.cancel = context.WithCancel(logr.NewContextWithSlogLogger(context.Background(), n.Log)) // client-go logs there too.
 	if err := n.start(ctx, life); err != nil {
 		n.Stop()
 		return nil, fmt.Errorf("start the node: %w", err)

@@ -28,6 +28,7 @@ type worker struct {
 	ip        netip.Addr
 	accepted  metav1.Time
 
+	life     context.Context // ends with the node
 	exists   context.Context // ends with the Pod object, or with the node
 	wanted   context.Context // ends sooner, once the Pod is being deleted
 	markGone context.CancelFunc
@@ -48,7 +49,7 @@ func newWorker(life context.Context, n *Node, pod *corev1.Pod) *worker {
 	// The app is the container with the demo image, or else the first.
 	app := max(0, slices.IndexFunc(pod.Spec.Containers, func(c corev1.Container) bool { return strings.HasPrefix(path.Base(c.Image), "demo:") }))
 	w := &worker{
-		node: n, pod: pod, container: &pod.Spec.Containers[app], ip: n.PodIP(),
+		node: n, life: life, pod: pod, container: &pod.Spec.Containers[app], ip: n.PodIP(),
 		accepted: metav1.Now(), readySince: metav1.Now(), phase: corev1.PodPending, retuned: make(chan struct{}, 1),
 	}
 	w.exists, w.markGone = context.WithCancel(life)
@@ -138,7 +139,7 @@ func (w *worker) prepare() (demo.Behavior, bool) {
 // persist repeats a write until it lands or has no point any more.
 func (w *worker) persist(what string, write func(context.Context) error) {
 	for w.exists.Err() == nil {
-		err := write(w.exists)
+		err := write(w.life)
 		if err == nil || w.exists.Err() != nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 			return
 		}
