@@ -55,3 +55,8 @@ dist:
 .PHONY: test-alertmanager
 test-alertmanager:
 	go test -tags alertmanager -count=1 -run '^TestAlertmanager' ./e2e/alerting
+
+# Needs Chromium.
+.PHONY: test-browser
+test-browser:
+	go test -tags browser -count 1 -run '^TestDashboard$$' ./e2e
