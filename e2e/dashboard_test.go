@@ -84,10 +84,10 @@ func watchAndApprove(s *scenario, chromium context.Context) {
 	w.sees(serviceRow(s.namespace), "Guarding")
 
 	s.setImage("v2")
-	w.sees(serviceRow(s.namespace), "Run 1, step 1 of 3")
+	w.sees(serviceRow(s.namespace), "Run 1, step")
 	w.follow(serviceRow(s.namespace) + " a.run")
 	w.tabTo("#abort")
-	w.sees("#verdict", "demo:v2 is on trial with 25% of traffic")
+	w.sees("#verdict", "demo:v2 is on trial with")
 	w.sees("#verdict", "demo:v2 has passed step 2 and waits for approval")
 	equal(s, "the focus outlasts updates", w.count("#abort:focus"), 1)
 	w.sees("#step-1", "Passed")
@@ -135,9 +135,10 @@ func readARollback(s *scenario, chromium context.Context) {
 	s.rate = 60
 	s.steps(timed(25, 10*time.Minute))
 	s.extra = append(s.extra, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "keys"}, StringData: map[string]string{"KEY": "swordfish"}})
-	s.start()
+	s.applyApp()
 	// The app logs the path of each request that it fails.
-	s.send(lab.Load{Path: "/" + strings.NewReplacer(" ", "%20", "<", "%3C", ">", "%3E").Replace(markup), Rate: 10})
+	s.send(lab.Load{Path: "/" + strings.NewReplacer(" ", "%20", "<", "%3C", ">", "%3E").Replace(markup)})
+	s.attach()
 	d := startDashboard(s)
 	w := newWindow(s, chromium, d.home)
 

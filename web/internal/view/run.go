@@ -62,6 +62,8 @@ func RunOf(run *config.RolloutRun, policy *config.RolloutPolicy, now time.Time) 
 	r.Headline = r.headline()
 	if verdict := run.Status.Verdict; verdict != nil && run.Status.Reason != config.ReasonStableDown {
 		r.Why = verdict.Message
+	} else if run.Status.Reason == config.ReasonAwaitingApproval {
+		r.Why = "It keeps its traffic, and is still judged, until someone approves or aborts."
 	}
 	if policy != nil {
 		r.Offers = r.offers(policy)

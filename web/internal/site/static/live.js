@@ -46,7 +46,7 @@ async function update() {
 }
 
 function morph(node, fresh) {
-  if (node.nodeName !== fresh.nodeName || node.id !== fresh.id) return node.replaceWith(fresh);
+  if (node.nodeName !== fresh.nodeName) return node.replaceWith(fresh);
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
@@ -58,11 +58,22 @@ function morph(node, fresh) {
     if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }
-  if (node.matches(".plot")) return;
-  const children = [...node.childNodes];
-  const wanted = [...fresh.childNodes];
-  wanted.forEach((child, i) => (children[i] ? morph(children[i], child) : node.append(child)));
-  children.slice(wanted.length).forEach((child) => child.remove());
+  if (!node.matches(".plot")) morphChildren(node, fresh);
+}
+
+// Children with an id are matched by it, and the others by their place.
+function morphChildren(node, fresh) {
+  const left = [...node.childNodes];
+  for (const wanted of [...fresh.childNodes]) {
+    const at = left.findIndex((child, i) => (wanted.id ? child.id === wanted.id : i === 0 && !child.id));
+    if (at < 0) {
+      node.insertBefore(wanted, left[0] ?? null);
+      continue;
+    }
+    for (const gone of left.splice(0, at)) gone.remove();
+    morph(left.shift(), wanted);
+  }
+  for (const gone of left) gone.remove();
 }
 
 // A log stands still while it is scrolled back or has text selected.
