@@ -169,6 +169,7 @@ func (w *window) look(name string) {
 	w.do(chromedp.EmulateViewport(phoneWidth, 740))
 	w.picture(name + "-phone")
 	equal(w.s, "width of "+name+" on a phone", eval[int](w, `document.documentElement.scrollWidth`), phoneWidth)
+	equal(w.s, "squeezed cells of "+name+" on a phone", eval[int](w, `[...document.querySelectorAll(".rows .name, .rows .why")].filter((e) => e.clientWidth < 100).length`), 0)
 	w.desktop("light")
 }
 

@@ -53,7 +53,7 @@ func startDashboard(s *scenario, args ...string) dashboard {
 	s.Cleanup(process.Stop)
 	s.eventually("the dashboard to print its address", func() bool {
 		log, _ := os.ReadFile(process.LogPath)
-		return strings.Contains(string(log), "The dashboard is at "+home+"\n")
+		return strings.Contains(string(log), "The dashboard is at "+home)
 	})
 	return dashboard{process, home}
 }
@@ -85,6 +85,7 @@ func watchAndApprove(s *scenario, chromium context.Context) {
 
 	s.setImage("v2")
 	w.sees(serviceRow(s.namespace), "Run 1, step")
+	w.look("services")
 	w.follow(serviceRow(s.namespace) + " a.run")
 	w.tabTo("#abort")
 	w.sees("#verdict", "demo:v2 is on trial with")
@@ -92,7 +93,7 @@ func watchAndApprove(s *scenario, chromium context.Context) {
 	equal(s, "the focus outlasts updates", w.count("#abort:focus"), 1)
 	w.sees("#step-1", "Passed")
 	w.sees("#chart-traffic .u-legend", "25%")
-	s.matches(w.text("#chart-latency .u-legend"), `Candidate p99\s+[\d.]+m?s[\s\S]*Stable p99\s+[\d.]+m?s`)
+	s.matches(w.text("#chart-latency .u-legend"), `Candidate p99\s*[\d.]+m?s[\s\S]*Stable p99\s*[\d.]+m?s`)
 	equal(s, "weights", plotted(w, "traffic", 0), []float64{0, 10, 25, 25})
 	equal(s, "stable's worst error rate", slices.Max(plotted(w, "errors", 1)), 0)
 	w.look("approval")
@@ -120,8 +121,6 @@ func watchAndApprove(s *scenario, chromium context.Context) {
 	if background() == light {
 		s.Error("the dark theme did not last to the next page")
 	}
-	w.do(chromedp.Click(chromedp.CSS("#theme")))
-	w.look("services")
 
 	d.Stop()
 	w.sees("#stale", "The dashboard does not answer")
@@ -132,8 +131,8 @@ func watchAndApprove(s *scenario, chromium context.Context) {
 const markup = `<img src=x onerror=alert(1)><script>alert(2)</script><b>bold`
 
 func readARollback(s *scenario, chromium context.Context) {
-	s.rate = 60
-	s.steps(timed(25, 10*time.Minute))
+	s.rate = 80
+	s.steps(timed(10, 10*time.Second), timed(25, 10*time.Minute), timed(50, 10*time.Minute))
 	s.extra = append(s.extra, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "keys"}, StringData: map[string]string{"KEY": "swordfish"}})
 	s.applyApp()
 	// The app logs the path of each request that it fails.
@@ -146,7 +145,9 @@ func readARollback(s *scenario, chromium context.Context) {
 	s.Container().Env = []corev1.EnvVar{{Name: "GREETING", Value: markup}}
 	s.Container().EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "keys"}}}}
 	s.apply(s.Deployment)
-	s.waitRun(1, "two intervals", func(r *config.RolloutRun) bool { return len(r.Status.Timeline) >= 2 })
+	s.waitRun(1, "a sound start to step 2", func(r *config.RolloutRun) bool {
+		return slices.ContainsFunc(r.Status.Timeline, func(i config.Interval) bool { return i.Step == 2 })
+	})
 	w.open(d.run(s, 1) + "/logs")
 	w.sees("#logs-candidate", "listening on")
 	s.override("v2", "errors60")
@@ -213,7 +214,6 @@ func allow(group, resources, verbs string) rbacv1.PolicyRule {
 func keepTeamsApart(s *scenario, chromium context.Context) {
 	// These are the rights that docs/dashboard.md lists.
 	read := allow("perch.delivery", "rolloutpolicies rolloutruns", "get list")
-	grant(s, "User", "dashboard", true, allow("", "users groups", "impersonate"), allow("perch.delivery", "rolloutpolicies", "list"))
 	grant(s, "Group", "oidc:viewers", false, read)
 	grant(s, "Group", "oidc:approvers", false, read, allow("perch.delivery", "rolloutruns", "patch approve"), allow("", "pods", "list"), allow("", "pods/log", "get"))
 	other := s.otherNamespace()
@@ -235,6 +235,14 @@ func keepTeamsApart(s *scenario, chromium context.Context) {
 		w.open(d.home)
 		w.sees("#user", "oidc:"+name+"@example.com")
 	}
+
+	equal(s, "signing in before the dashboard has its rights", w.open(d.home), http.StatusForbidden)
+	w.sees("main", "the dashboard's own account may not act as you")
+	grant(s, "User", "dashboard", true, allow("", "users groups", "impersonate"), allow("perch.delivery", "rolloutpolicies", "list"))
+	s.eventually("the dashboard's rights", func() bool {
+		_, err := s.tryKubectl("", "auth", "can-i", "impersonate", "users", "--as", "dashboard")
+		return err == nil
+	})
 
 	signIn("stranger", "system:masters")
 	w.sees("main", "No service that you may see")

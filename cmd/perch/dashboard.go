@@ -65,7 +65,12 @@ it can serve a team: each person signs in, and it acts as them.`,
 			options.SignOn = &signOn
 		}
 		options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
-		options.Ready = func(url string) { fmt.Fprintln(cmd.OutOrStdout(), "The dashboard is at", url) }
+		options.Ready = func(url string) {
+			if flags.Changed("namespace") {
+				url = strings.TrimSuffix(url, "/") + "/?namespace=" + options.Namespace
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "The dashboard is at", url)
+		}
 		return web.Serve(cmd.Context(), cluster, options)
 	}
 	return cmd

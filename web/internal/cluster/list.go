@@ -46,7 +46,10 @@ func (v *Viewer) List(ctx context.Context, namespace string) (Listing, error) {
 	listing := Listing{Partial: !slices.Equal(scopes, []string{namespace})}
 	for _, scope := range scopes {
 		var policies config.RolloutPolicyList
-		if err := v.objects.List(ctx, &policies, client.InNamespace(scope)); err != nil {
+		if err := v.objects.List(ctx, &policies, client.InNamespace(scope)); apierrors.IsForbidden(err) && namespace == "" {
+			listing.Partial = true // The right was lost just now.
+			continue
+		} else if err != nil {
 			return Listing{}, err
 		}
 		records, err := v.Records(ctx, scope, "")

@@ -4,10 +4,13 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/cache"
@@ -54,7 +57,7 @@ func Connect(connection *rest.Config, namespace string) (*Viewer, error) {
 }
 
 // As returns a viewer that impersonates a user in every request.
-func (v *Viewer) As(name string, groups []string) (*Viewer, error) {
+func (v *Viewer) As(ctx context.Context, name string, groups []string) (*Viewer, error) {
 	if name == "" {
 		return nil, errors.New("a user without a name would have the dashboard's own rights")
 	}
@@ -65,6 +68,11 @@ func (v *Viewer) As(name string, groups []string) (*Viewer, error) {
 		return nil, err
 	}
 	user.Name, user.own = name, v
+	// Anyone may ask who they are, so a refusal is of the impersonation. Later it would look like the user's own lack of rights.
+	_, err = user.clientset.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if apierrors.IsForbidden(err) {
+		return nil, fmt.Errorf("the dashboard's own account may not act as you: %w", err)
+	}
 	return user, nil
 }
 

@@ -145,7 +145,7 @@ func (g *Gate) redeem(r *http.Request, attempt url.Values) (*cluster.Viewer, err
 	if err != nil {
 		return nil, err
 	}
-	return g.own.As(who.name, who.groups)
+	return g.own.As(r.Context(), who.name, who.groups)
 }
 
 func (g *Gate) signOut(w http.ResponseWriter, r *http.Request) {

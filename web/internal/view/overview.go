@@ -24,7 +24,7 @@ const (
 type Service struct {
 	Policy *config.RolloutPolicy
 	State  State
-	// Message explains any state but the ordinary one.
+	// Message explains the state.
 	Message           string
 	Stable, Candidate string
 	// Active is the run under way, and Position its step in words.

@@ -78,10 +78,11 @@ function line(chart, series, format) {
     label: series.label,
     stroke,
     fill: filled ? stroke.replace("rgb", "rgba").replace(")", ", 0.12)") : undefined,
-    width: series.dashed ? 1.25 : 2,
+    // Stable is drawn last and thinner, so that neither hides the other where they agree.
+    width: (series.colour === "stable" ? 1.5 : 3) * (series.dashed ? 0.66 : 1),
     dash: series.dashed ? [4, 4] : undefined,
     paths: chart.stepped ? uPlot.paths.stepped({ align: 1 }) : undefined,
-    points: { show: !chart.stepped, size: 4, fill: stroke },
+    points: { show: !chart.stepped, size: series.colour === "stable" ? 3 : 6, fill: stroke },
     // Away from the pointer, the legend gives the latest value.
     value: (plot, value, index, at) => {
       const shown = at == null ? plot.data[index]?.at(-1) : value;
