@@ -51,9 +51,15 @@ func startDashboard(s *scenario, args ...string) dashboard {
 	process, err := cluster.Run(lab.Command{Name: "dashboard-" + address, Path: binary, Args: append([]string{"dashboard", "--listen", address}, args...)})
 	s.must(err)
 	s.Cleanup(process.Stop)
-	s.eventually("the dashboard to print its address", func() bool {
+	s.eventually("the dashboard to answer and print its address", func() bool {
+		// The log alone will not do: a kept one holds the lines of earlier labs.
+		response, err := http.Get(home + "/healthz")
+		if err != nil {
+			return false
+		}
+		defer response.Body.Close()
 		log, _ := os.ReadFile(process.LogPath)
-		return strings.Contains(string(log), "The dashboard is at "+home)
+		return response.StatusCode == http.StatusOK && strings.Contains(string(log), "The dashboard is at "+home)
 	})
 	return dashboard{process, home}
 }

@@ -41,6 +41,8 @@ func ServiceOf(policy *config.RolloutPolicy, run *config.RolloutRun, records []c
 	s := Service{Policy: policy, State: State{words(reason), cmp.Or(tones[condition], Quiet)}, Message: message, Records: records}
 	if accepted := policy.Status.Accepted; accepted != nil {
 		s.Stable = cli.VersionOf(*accepted)
+	} else if s.State.Tone == Busy {
+		s.State.Tone = Waiting // Until it is attached, deploys go out unguarded.
 	}
 	if rejected := policy.Status.Rejected; rejected != nil {
 		s.Candidate, s.Message = cli.VersionOf(rejected.Revision), rejected.Message

@@ -147,3 +147,23 @@ func TestChangesNameTheLinesAndTheConfigurationThatDiffer(t *testing.T) {
 		t.Errorf("got %s and %v, want %s", got, err, want)
 	}
 }
+
+func TestServicesThatNeedAPersonComeFirst(t *testing.T) {
+	policy := func(condition, reason string, accepted *config.Revision) config.RolloutPolicy {
+		return config.RolloutPolicy{Status: config.RolloutPolicyStatus{Accepted: accepted,
+			Conditions: []metav1.Condition{{Type: condition, Status: metav1.ConditionTrue, Reason: reason}}}}
+	}
+	services := Services(cluster.Listing{Policies: []config.RolloutPolicy{
+		policy(config.ConditionReady, "Guarding", &config.Revision{}),
+		policy(config.ConditionReconciling, "Starting", &config.Revision{}),
+		policy(config.ConditionStalled, "RolledBack", &config.Revision{}),
+		policy(config.ConditionReconciling, "ServiceNotFound", nil),
+	}}, nil)
+	var labels []string
+	for _, service := range services {
+		labels = append(labels, service.State.Label)
+	}
+	if got, want := fmt.Sprint(labels, FiguresOf(services, start).NeedAttention), "[Service not found Rolled back Starting Guarding] 2"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

@@ -56,7 +56,7 @@ function options(chart, element) {
   return {
     width: element.clientWidth,
     height,
-    padding: [8, 12, 0, 0],
+    padding: [8, 26, 0, 0],
     cursor: { y: false, drag: { x: false }, sync: { key: "run" } },
     scales: {
       x: { range: () => [chart.from, chart.to] },
