@@ -198,6 +198,11 @@ func readARollback(s *scenario, chromium context.Context) {
 	w.open(d.home + "/history?namespace=" + s.namespace)
 	s.contains(w.text(".records"), "checkout-1", "checkout-2", verdict.Message)
 	w.look("history")
+
+	log, err := os.ReadFile(d.LogPath)
+	s.must(err)
+	s.contains(string(log), `"command":"retry"`, `"command":"abort"`)
+	equal(s, "a stack trace in the dashboard's log", strings.Contains(string(log), "goroutine"), false)
 }
 
 // grant gives a user or group rights in the scenario's namespace, or with everywhere in all.

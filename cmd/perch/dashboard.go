@@ -8,8 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/web"
 )
@@ -65,6 +67,7 @@ it can serve a team: each person signs in, and it acts as them.`,
 			options.SignOn = &signOn
 		}
 		options.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
+		log.SetLogger(logr.FromSlogHandler(options.Log.Handler()))
 		options.Ready = func(url string) {
 			if flags.Changed("namespace") {
 				url = strings.TrimSuffix(url, "/") + "/?namespace=" + options.Namespace
