@@ -60,7 +60,7 @@ func newRootCommand() *cobra.Command {
 		root.AddCommand(cmd)
 	}
 	root.AddGroup(&cobra.Group{ID: "installation", Title: "Look after Perch itself:"})
-	for _, cmd := range []*cobra.Command{newDetachCommand(), newUninstallCommand()} {
+	for _, cmd := range []*cobra.Command{newDoctorCommand(), newDetachCommand(), newUninstallCommand()} {
 		cmd.GroupID = "installation"
 		root.AddCommand(cmd)
 	}
