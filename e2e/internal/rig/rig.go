@@ -37,12 +37,19 @@ type Controller struct {
 }
 
 // Launch starts a replica with further arguments, and does not wait for it to lead.
-func Launch(_ context.Context, cluster *lab.Cluster, binary, name string, args ...string) (*Controller, error) {
+// It has the rights of the chart's ServiceAccount, and no others.
+func Launch(ctx context.Context, cluster *lab.Cluster, binary, name string, args ...string) (*Controller, error) {
 	address, err := cluster.FreeAddress()
 	if err != nil {
 		return nil, err
 	}
-	process, err := cluster.Run(lab.Command{Name: name, Path: binary, Args: append([]string{"controller", "--webhook-address", address}, args...)})
+	kubeconfig, err := Identity(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	process, err := cluster.Run(lab.Command{
+		Name: name, Path: binary, Args: append([]string{"controller", "--webhook-address", address}, args...), Env: []string{"KUBECONFIG=" + kubeconfig},
+	})
 	return &Controller{Process: process, cluster: cluster}, err
 }
 
