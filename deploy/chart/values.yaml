@@ -55,8 +55,11 @@ resources:
 
 # More flags for the controller.
 extraArgs: []
-# Environment variables, such as HTTPS_PROXY, for the controller and the dashboard.
+# For the controller and the dashboard: HTTPS_PROXY, say, or SSL_CERT_FILE with a mounted bundle,
+# which takes the place of the public certificate authorities that are built in.
 env: []
+volumes: []
+volumeMounts: []
 
 # perch dashboard, behind the Service perch-dashboard. Give it a route that ends TLS at the url.
 dashboard:
@@ -75,6 +78,8 @@ dashboard:
     groupsPrefix: "oidc:"
     # The groups that count, without the prefix. The dashboard may impersonate these and no others.
     allowedGroups: []
+    # The same for users. If there are none, it may impersonate any user, administrators included.
+    allowedUsers: []
   sessionLifetime: 8h
   resources:
     requests: {cpu: 10m, memory: 64Mi}

@@ -56,13 +56,14 @@ spec:
             httpGet: {path: /healthz, port: http}
             failureThreshold: 6
           resources: {{ toJson $dashboard.resources }}
+          {{- $mounts := .Values.volumeMounts }}
+          {{- $volumes := .Values.volumes }}
           {{- with $oidc.clientSecretName }}
-          volumeMounts:
-            - {name: oidc, mountPath: /etc/perch, readOnly: true}
-      volumes:
-        - name: oidc
-          secret: {secretName: {{ quote . }}}
+          {{- $mounts = append $mounts (dict "name" "oidc" "mountPath" "/etc/perch" "readOnly" true) }}
+          {{- $volumes = append $volumes (dict "name" "oidc" "secret" (dict "secretName" .)) }}
           {{- end }}
+          volumeMounts: {{ toJson $mounts }}
+      volumes: {{ toJson $volumes }}
 ---
 apiVersion: v1
 kind: Service
@@ -90,6 +91,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [users]
+    {{- with $oidc.allowedUsers }}
+    resourceNames:
+      {{- range . }}
+      - {{ print $oidc.usernamePrefix . | quote }}
+      {{- end }}
+    {{- end }}
     verbs: [impersonate]
   - apiGroups: [""]
     resources: [groups]
