@@ -2,6 +2,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,10 +97,11 @@ func registration() []client.Object {
 	}
 }
 
-// leader names the controller that is at work, or is empty. It waits to see the lease renewed, or run out:
-// one that was killed a moment ago still holds it. A lease that is older than any skew of clocks could explain is not waited for.
+// leader names the controller that is at work, or is empty. It waits to see the lease renewed or run out,
+// since a controller that was killed a moment ago still holds it.
 func (i *Installation) leader(ctx context.Context) (holder string, err error) {
-	const surelyOver = 5 * time.Minute
+	// A leader renews every two seconds. Watching for longer than that shows it at work, whatever its clock says.
+	const watchAtLeast = 5 * time.Second
 	var first *metav1.MicroTime
 	began := i.clock.Now()
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
@@ -108,15 +110,15 @@ func (i *Installation) leader(ctx context.Context) (holder string, err error) {
 			return false, fmt.Errorf("cannot tell whether a controller is running: %w", err)
 		}
 		spec := lease.Spec
-		if ptr.Deref(spec.HolderIdentity, "") == "" || spec.RenewTime == nil || i.clock.Since(spec.RenewTime.Time) > surelyOver {
+		if ptr.Deref(spec.HolderIdentity, "") == "" || spec.RenewTime == nil {
 			return true, nil
 		}
-		if first == nil {
-			first = spec.RenewTime
-		} else if !first.Equal(spec.RenewTime) {
+		if first = cmp.Or(first, spec.RenewTime); !first.Equal(spec.RenewTime) {
 			holder = *spec.HolderIdentity
+			return true, nil
 		}
-		return holder != "" || i.clock.Since(began).Seconds() > float64(ptr.Deref(spec.LeaseDurationSeconds, 0)), nil
+		watched, term := i.clock.Since(began), time.Duration(ptr.Deref(spec.LeaseDurationSeconds, 0))*time.Second
+		return watched > watchAtLeast && max(watched, i.clock.Since(first.Time)) > term, nil
 	})
 	return holder, err
 }
