@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [alertmanager, browser]
+  build-tags: [alertmanager, browser, soak]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, gocyclo, misspell, nolintlint, unconvert, usestdlibvars]
