@@ -126,10 +126,13 @@ func (c *comparison) failure(p *Policy, now time.Time) *Check {
 	failed := func(name, message string, since time.Time) *Check {
 		return &Check{Name: name, Verdict: Fail, Reason: reasonFor(name), Message: fmt.Sprintf("%s, over the last %s", message, span(now.Sub(since)))}
 	}
+	decided := func(f *failureTest, part float64) bool {
+		return f.decided(p.threshold(part)) || f.brokenFromTheStart(p.threshold(part), now.Sub(c.FirstRequest))
+	}
 	switch {
-	case c.Availability.decided(p.threshold(availabilityPart)):
+	case decided(&c.Availability, availabilityPart):
 		return failed(checkAvailability, c.describe(&c.Availability, verbUnavailable, unavailableOf), c.Availability.Test.Since)
-	case c.Errors.decided(p.threshold(errorsPart)):
+	case decided(&c.Errors, errorsPart):
 		return failed(checkErrors, c.describe(&c.Errors, verbFailed, errorsOf), c.Errors.Test.Since)
 	case c.Blocks.Failures.decided(p.threshold(blocksPart)):
 		return failed(checkErrors, c.describe(&c.Blocks.Failures, verbFailed, errorsOf), c.Blocks.Failures.Test.Since)

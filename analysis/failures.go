@@ -42,6 +42,21 @@ func (f *failureTest) decided(threshold float64) bool {
 	return f.Test.evidence() >= threshold && f.Test.Strikes >= failureStrikes && f.Test.struck()
 }
 
+// brokenFromTheStart spares the third scrape for a candidate that has never worked: with slow scrapes
+// that wait is a third of the harm. A cold start differs from it in that its failures fall off.
+func (f *failureTest) brokenFromTheStart(threshold float64, serving time.Duration) bool {
+	const (
+		leastServing = 10 * time.Second
+		leastRate    = 0.15
+		leastTimes   = 10
+		leastKept    = 0.85
+	)
+	t := &f.Test
+	latest := t.CandidateSwing.Last
+	return t.Scrapes == 2 && t.Strikes == 2 && t.evidence() >= threshold && serving >= leastServing &&
+		latest.rate() >= max(leastRate, leastTimes*t.Stable.rate(), leastKept*t.Candidate.rate())
+}
+
 // standIn makes up a scrape of stable from its past. The same past serves again and again, so its
 // luck would add up; taking the highest rate that it allows prevents that.
 func standIn(past tally, requests float64) tally {

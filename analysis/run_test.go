@@ -78,10 +78,30 @@ func TestABrokenCandidateFailsAtItsThirdScrape(t *testing.T) {
 	r.play(50, goodCandidate, goodStable).expect(Fail, checkErrors, "11 of 23")
 }
 
+func TestACandidateThatNeverWorksFailsAtItsSecondScrape(t *testing.T) {
+	for name, c := range map[string]struct {
+		first, second, stable float64
+		want                  Verdict
+	}{
+		"broken":               {50, 48, 1, Fail},
+		"recovering":           {50, 30, 1, Mounting},
+		"failing mildly":       {10, 10, 1, Mounting},
+		"stable is unwell too": {50, 50, 90, Mounting},
+	} {
+		r, stable := newRelease(t, defaultPolicy()), served(900, c.stable, 0.03)
+		if got := r.play(1, served(100, c.first, 0.03), stable).play(1, served(100, c.second, 0.03), stable).report; got.Verdict != c.want {
+			t.Errorf("%s: got %s: %s", name, got.Verdict, got.Message)
+		}
+	}
+}
+
 func TestABlipNeverFailsAndIsForgotten(t *testing.T) {
 	for _, before := range []int{0, 1, 50} {
 		for _, length := range []int{1, 2} {
 			r := newRelease(t, defaultPolicy()).play(before, goodCandidate, goodStable)
+			if before == 0 {
+				r.interval = 4 * time.Second // Ten seconds from the first request are no blip.
+			}
 			r.play(length, served(100, 100, 2), goodStable).expect(Mounting, checkErrors, "")
 			r.play(2, goodCandidate, goodStable).expect(Pass, "", "")
 			r.play(1, served(100, 1, 0.03), goodStable).expect(Pass, "", "")

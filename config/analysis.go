@@ -72,7 +72,7 @@ type NoData struct {
 	After *metav1.Duration `json:"after,omitempty"`
 
 	// Then is what happens after that: Hold stays at the step and raises an alert, Rollback gives up,
-	// and Promote goes on without evidence.
+	// and Promote goes on without evidence, unless it is Prometheus that is out of reach.
 	// +kubebuilder:default=Hold
 	// +optional
 	Then NoDataAction `json:"then,omitempty"`

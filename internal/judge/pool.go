@@ -67,6 +67,9 @@ func (p *Pool) Look(run types.NamespacedName, uid types.UID, r Request) Result {
 	if e == nil || e.uid != uid {
 		e = p.add(run, uid, r)
 	}
+	if r.Since.Before(e.request.Since) {
+		return pending(r, Result{}) // A stale read of the run must not start its earlier step again.
+	}
 	if r.stepKey() != e.request.stepKey() && e.result.Verdict != Fail {
 		e.result = pending(r, e.result)
 		select {
