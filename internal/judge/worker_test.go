@@ -170,13 +170,13 @@ func healthy(s *stage) {
 
 func broken(s *stage) {
 	s.begin()
-	s.play(2, 25)
-	s.expect(Mounting, "MoreErrors", "50 of 100")
 	s.play(1, 25)
-	s.expect(Fail, "MoreErrors", "candidate failed 75 of 150 requests (50%), stable 0 of 1,350 (0%)")
+	s.expect(Mounting, "MoreErrors", "25 of 50")
+	s.play(1, 25)
+	s.expect(Fail, "MoreErrors", "candidate failed 50 of 100 requests (50%), stable 0 of 900 (0%)")
 	s.restart(s.result.Checkpoint)
 	s.play(3, 0)
-	s.expect(Fail, "MoreErrors", "75 of 150")
+	s.expect(Fail, "MoreErrors", "50 of 100")
 }
 
 func night(s *stage) {
@@ -228,11 +228,11 @@ func restart(s *stage) {
 
 func evidenceAcrossSteps(s *stage) {
 	s.begin()
-	s.play(2, 25)
+	s.play(2, 5)
 	s.nextStep(0.25)
-	s.play(1, 25)
-	s.expect(Fail, "MoreErrors", "75 of 150")
-	s.expectCounts(50, 25)
+	s.play(1, 5)
+	s.expect(Fail, "MoreErrors", "15 of 150")
+	s.expectCounts(50, 5)
 }
 
 func oldCounts(s *stage) {
