@@ -191,7 +191,7 @@ spec:
                         default: Hold
                         description: |-
                           Then is what happens after that: Hold stays at the step and raises an alert, Rollback gives up,
-                          and Promote goes on without evidence.
+                          and Promote goes on without evidence, unless it is Prometheus that is out of reach.
                         enum:
                         - Hold
                         - Rollback
