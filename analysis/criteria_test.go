@@ -16,7 +16,7 @@ func TestCheckExpressionNamesTheFix(t *testing.T) {
 		`candidate.queries["lag"] <= max(2 * stable.queries.lag, 1)`: "",
 		"candidate.rps > 5 ? 1 / candidate.p50 > 3 : true":           "",
 		"candidate.errorrate < 1":                                    `unknown name candidate.errorrate; did you mean "errorRate"?`,
-		"candiate.p99 < 1":                                           `did you mean "candidate"?`,
+		"candidat.p99 < 1":                                           `did you mean "candidate"?`,
 		"canary.p99 < 1":                                             `did you mean "candidate"?`,
 		"p99 < 1":                                                    `did you mean "candidate.p99"?`,
 		"candidate.lag < 1":                                          `did you mean "candidate.queries.lag"?`,

@@ -99,6 +99,9 @@ func TestPresetsOnPrometheus(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestEachPresetIsValidTestedAndOffered(t *testing.T) {
 	all, err := presets()
 	if err != nil {
 		t.Fatal(err)
@@ -108,8 +111,9 @@ func TestPresetsOnPrometheus(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		source := config.MetricSource{Spec: config.MetricSourceSpec{Address: prometheus.URL, Selectors: all[name]}}
-		if errs := source.Validate(); len(errs) > 0 || !tried[name] || !strings.Contains(string(crd), "- "+name+"\n") {
+		source := config.MetricSource{Spec: config.MetricSourceSpec{Address: "http://prometheus", Selectors: all[name]}}
+		tested := slices.ContainsFunc(presetCases, func(c presetCase) bool { return c.preset == name })
+		if errs := source.Validate(); len(errs) > 0 || !tested || !strings.Contains(string(crd), "- "+name+"\n") {
 			t.Errorf("preset %s must be valid as selectors (%v), have a case here, and be in the CRD", name, errs)
 		}
 	}

@@ -49,12 +49,14 @@ func plot(named, grid []result) string {
 	for _, r := range grid {
 		dot(r, 3, "#b8b8b8")
 	}
-	for _, mark := range []struct {
+	for i, mark := range []struct {
 		result        result
 		label, colour string
 	}{{named[0], "Perch", "#0b62a4"}, {named[1], "Flagger tutorial", "#c2410c"}, {named[3], "Best of the grid", "#333"}} {
 		dot(mark.result, 6, mark.colour)
-		text(x(mark.result.FalseRollbacks)+10, y(mark.result.Failed)+4, `font-weight="bold" fill="`+mark.colour+`"`, mark.label)
+		at := left + 110 + 140*float64(i)
+		text(at+12, top+10, `font-weight="bold" fill="`+mark.colour+`"`, mark.label)
 	}
+	text(x(named[0].FalseRollbacks)+12, y(named[0].Failed)+4, `font-weight="bold" fill="#0b62a4"`, "Perch")
 	return b.String() + "</svg>\n"
 }
