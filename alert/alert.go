@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/url"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -50,14 +49,6 @@ func (o Options) validate() error {
 		return errors.New("the link URL must be a full address of at most 1000 characters that starts with https:// or http://")
 	}
 	return nil
-}
-
-// Track marks a run as one whose events are to be reported. Call it before creating the run.
-func Track(run *config.RolloutRun, policy *config.RolloutPolicy) {
-	controllerutil.AddFinalizer(run, stamp.AlertFinalizer)
-	if len(policy.Labels) > 0 {
-		run.SetAnnotations(labels.Merge(run.Annotations, labels.Set{stamp.PolicyLabels: labels.Set(policy.Labels).String()}))
-	}
 }
 
 // Setup adds the delivery of alerts to a manager. Only the leader delivers.

@@ -218,3 +218,14 @@ func share(rule node, service string) float64 {
 	}
 	return part / max(total, 1)
 }
+
+// A controller must undo the edits of the release before it, so this form is read for ever.
+func TestAStoredEditIsUndone(t *testing.T) {
+	r := route(t, "HTTPRoute", `[{backendRefs: [{name: a, weight: 95}, {name: a-c, weight: 5}]}, {backendRefs: [{name: b-c}]}]`)
+	r.SetAnnotations(map[string]string{"perch.delivery/traffic": `{"scale":100,"splits":[
+		{"namespace":"shop","policy":"a","service":"a","twin":"a-c","weight":5},
+		{"namespace":"shop","policy":"b","service":"b","twin":"b-c","match":{"cookie":{"name":"n","value":"v"}}}]}`})
+	shift(t, r, idle("a"))
+	shift(t, r, idle("b"))
+	wantRules(t, r, `[{backendRefs: [{name: a, weight: 1}]}]`)
+}

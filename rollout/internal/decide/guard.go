@@ -7,8 +7,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/perch-delivery/perch/alert"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
@@ -131,7 +131,7 @@ func (d *decision) startRun(candidate config.Revision) {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: d.policy.Namespace, Name: fmt.Sprintf("%s-%d", d.policy.Name, number),
 			Labels:          map[string]string{stamp.Policy: d.policy.Name},
-			Finalizers:      []string{stamp.Finalizer},
+			Finalizers:      []string{stamp.Finalizer, stamp.AlertFinalizer},
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(d.policy, config.GroupVersion.WithKind("RolloutPolicy"))},
 		},
 		Spec: config.RolloutRunSpec{
@@ -140,7 +140,9 @@ func (d *decision) startRun(candidate config.Revision) {
 		},
 	}
 	run.Spec.Policy.Workload = d.policy.Status.Workload
-	alert.Track(run, d.policy)
+	if len(d.policy.Labels) > 0 {
+		run.Annotations = map[string]string{stamp.PolicyLabels: labels.Set(d.policy.Labels).String()}
+	}
 	d.wait("Starting", "starting run %s for %s", run.Name, images(candidate))
 	d.do(Create, run, "the template is new")
 }

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 )
 
@@ -113,6 +115,9 @@ func (h *history) run(ticks int) {
 		}
 		h.runNetwork()
 		for _, run := range h.runs {
+			if slices.Equal(run.Finalizers, []string{stamp.AlertFinalizer}) { // The alert controller's part.
+				edit(h, run, func(run *config.RolloutRun) { run.Finalizers = nil })
+			}
 			if run.Spec.Policy.BlueGreen != nil && run.Status.ServingStep == 2 {
 				h.cutOver[imageOf(run.Spec.Candidate.Template)] = true
 			}
