@@ -215,7 +215,8 @@ type MetricSourceStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Conditions holds Ready, which is true when Prometheus answers and has series that the selectors match.
+	// Conditions holds Ready, which is true when Prometheus answers. Its reason, SeriesFound or NoSeries,
+	// says whether the selectors match anything.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -20,26 +20,26 @@ func TestMetricSourceSaysWhetherItWorks(t *testing.T) {
 	s := newScenario(t)
 	s.serve()
 	source := rig.Source(s.namespace, cluster.PrometheusURL)
-	becomes := func(reason string) {
+	becomes := func(status metav1.ConditionStatus, reason string) {
 		s.Helper()
 		s.apply(source)
 		s.eventually("the source to be "+reason, func() bool {
 			var got config.MetricSource
 			s.must(cluster.Client.Get(s.ctx, client.ObjectKeyFromObject(source), &got))
 			ready := meta.FindStatusCondition(got.Status.Conditions, config.ConditionReady)
-			return ready != nil && ready.Reason == reason && got.Status.ObservedGeneration == got.Generation
+			return ready != nil && ready.Status == status && ready.Reason == reason && got.Status.ObservedGeneration == got.Generation
 		})
 	}
-	becomes("SeriesFound")
+	becomes(metav1.ConditionTrue, "SeriesFound")
 	source.Spec.Auth.BearerToken = &config.MetricSourceSecret{Name: s.namespace, Key: "token"}
-	becomes("SecretMissing")
+	becomes(metav1.ConditionFalse, "SecretMissing")
 	source.Spec.Preset = "istio"
 	s.apply(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: rig.Namespace, Name: s.namespace}, StringData: map[string]string{"token": "x"}})
-	becomes("NoSeries")
+	becomes(metav1.ConditionTrue, "NoSeries")
 	address, err := cluster.FreeAddress()
 	s.must(err)
 	source.Spec.Address = "http://" + address
-	becomes("PrometheusUnavailable")
+	becomes(metav1.ConditionFalse, "PrometheusUnavailable")
 }
 
 func TestAnExportedRunReplaysToTheSameVerdict(t *testing.T) {

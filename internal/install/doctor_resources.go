@@ -73,10 +73,10 @@ func (e *examination) metricSources(ctx context.Context) error {
 		switch ready := meta.FindStatusCondition(s.Status.Conditions, config.ConditionReady); {
 		case ready == nil || s.Status.ObservedGeneration != s.Generation:
 			e.find(Warning, "MetricSource %s: the controller has not tried it yet", s.Name)
-		case ready.Status == metav1.ConditionTrue:
-			e.find(OK, "MetricSource %s: %s", s.Name, ready.Message)
 		case ready.Reason == "NoSeries":
 			e.find(Warning, "MetricSource %s: %s", s.Name, ready.Message)
+		case ready.Status == metav1.ConditionTrue:
+			e.find(OK, "MetricSource %s: %s", s.Name, ready.Message)
 		default:
 			e.find(Failed, "MetricSource %s: %s", s.Name, ready.Message)
 		}

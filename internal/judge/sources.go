@@ -124,7 +124,7 @@ func (r *sourceReconciler) Reconcile(ctx context.Context, request ctrl.Request) 
 	ready := r.probe(ctx, &s, old != nil && old.Reason == "PrometheusUnavailable")
 	ready.Type, ready.ObservedGeneration = config.ConditionReady, s.Generation
 	result := ctrl.Result{RequeueAfter: time.Minute}
-	if ready.Status != metav1.ConditionTrue {
+	if ready.Reason != "SeriesFound" {
 		result.RequeueAfter = secretRefresh
 	}
 	// A network error names a new local port each time; that is no change worth a write.
@@ -154,7 +154,8 @@ func (r *sourceReconciler) probe(ctx context.Context, s *config.MetricSource, fa
 		reason, message := explain(s.Name, err)
 		return metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: message}
 	case !found:
-		return metav1.Condition{Status: metav1.ConditionFalse, Reason: "NoSeries", Message: "Prometheus answers, but has no series that " + what + "; check that it scrapes them, and that there has been a request"}
+		// A gateway has no series before its first request, and `helm install --wait` waits on Ready.
+		return metav1.Condition{Status: metav1.ConditionTrue, Reason: "NoSeries", Message: "Prometheus answers, but has no series that " + what + "; check that it scrapes them, and that there has been a request"}
 	}
 	return metav1.Condition{Status: metav1.ConditionTrue, Reason: "SeriesFound", Message: "Prometheus has series that " + what}
 }

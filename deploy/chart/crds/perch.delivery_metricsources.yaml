@@ -348,8 +348,9 @@ spec:
             description: MetricSourceStatus says whether the source works.
             properties:
               conditions:
-                description: Conditions holds Ready, which is true when Prometheus
-                  answers and has series that the selectors match.
+                description: |-
+                  Conditions holds Ready, which is true when Prometheus answers. Its reason, SeriesFound or NoSeries,
+                  says whether the selectors match anything.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
