@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/internal/cli"
 	"github.com/perch-delivery/perch/internal/install"
@@ -15,6 +17,7 @@ func onInstallation(cmd *cobra.Command, run func(ctx context.Context, perch *ins
 	home := cmd.Flags().String("controller-namespace", "", "Namespace that Perch is installed in; found if you may list leases, or else perch-system")
 	var f *clusterFlags
 	f = onPolicy(cmd, func(ctx context.Context, s *cli.Session, _ string) error {
+		log.SetLogger(logr.Discard()) // With none, a client made after a long wait prints a stack trace.
 		cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.rules, &f.overrides).ClientConfig()
 		if err != nil {
 			return err

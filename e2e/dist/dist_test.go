@@ -5,8 +5,10 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"debug/elf"
 	"encoding/json"
+	"errors"
 	"flag"
 	"io"
 	"os"
@@ -18,8 +20,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/e2e/internal/rig"
@@ -29,6 +34,7 @@ import (
 var release = flag.Bool("release", false, "build with the flags of a release, which share no build cache with other tests")
 
 func TestDistribution(t *testing.T) {
+	log.SetLogger(logr.Discard()) // With none, a client made after the builds prints a stack trace.
 	dist, clone := t.TempDir(), filepath.Join(t.TempDir(), "perch")
 	args := []string{"-C", rig.Root(), "dist", "DIST=" + dist}
 	if !*release {
@@ -94,9 +100,10 @@ func runRelease(t *testing.T, cluster *lab.Cluster, perch, namespace string) {
 	if history := run(t, perch, "history", "checkout", "-n", namespace); !strings.Contains(history, "Promoted") {
 		t.Errorf("no promotion in:\n%s", history)
 	}
-	if got := cluster.Send(t.Context(), lab.Load{Host: app.Host}); got.Version != "v2" {
-		t.Errorf("after the release: %v", got)
-	}
+	// The gateway drops the last old pod a moment after Kubernetes does.
+	must(t, wait.PollUntilContextTimeout(t.Context(), 100*time.Millisecond, 30*time.Second, true, func(ctx context.Context) (bool, error) {
+		return cluster.Send(ctx, lab.Load{Host: app.Host}).Version == "v2", nil
+	}))
 }
 
 func checkImage(t *testing.T, dist string) {
@@ -137,7 +144,7 @@ func checkImage(t *testing.T, dist string) {
 
 func untar(t *testing.T, from io.Reader) map[string][]byte {
 	files, archive := map[string][]byte{}, tar.NewReader(from)
-	for header, err := archive.Next(); err != io.EOF; header, err = archive.Next() {
+	for header, err := archive.Next(); !errors.Is(err, io.EOF); header, err = archive.Next() {
 		must(t, err)
 		files[header.Name], err = io.ReadAll(archive)
 		must(t, err)
