@@ -62,7 +62,7 @@ func TestLoadFindsPoliciesAmongOtherDocuments(t *testing.T) {
 	if err != nil || len(m.Policies) != 2 || m.Policies[1].Spec.Service != "shop" {
 		t.Errorf("got %+v, %v", m, err)
 	}
-	expectLoadError(t, "kind: Service\n---\nkind: RolloutPolicy\n", `document 2: RolloutPolicy has apiVersion ""`)
+	expectLoadError(t, "kind: Service\n---\nkind: RolloutPolicy\n", `line 3: RolloutPolicy has apiVersion ""`)
 }
 
 // A policy must be judged the same whether the API server or perch replay filled in its defaults.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	strictjson "sigs.k8s.io/json"
@@ -81,6 +82,9 @@ func peek[T any](r *release, o manifest.Object) *T {
 	return into
 }
 
+// embedded drops the names of embedded structs, which the decoder puts into a field's path.
+var embedded = strings.NewReplacer("deploymentFields.", "", "analysisRef.", "")
+
 func misread(o manifest.Object, err error) error {
 	mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err)
 	if !ok {
@@ -90,7 +94,8 @@ func misread(o manifest.Object, err error) error {
 		reflect.String: "text, in quotes", reflect.Bool: "true or false", reflect.Slice: "a list", reflect.Struct: "a map of fields", reflect.Map: "a map",
 		reflect.Float64: "a number, without quotes or a unit",
 	}[mistyped.Type.Kind()], "a whole number, without quotes or a unit")
-	return fmt.Errorf("%s: %s: %s: found %s; write %s", o.At(mistyped.Field), o, mistyped.Field, mistyped.Value, want)
+	path := embedded.Replace(mistyped.Field)
+	return fmt.Errorf("%s: %s: %s: found %s; write %s", o.At(path), o, path, mistyped.Value, want)
 }
 
 // all returns the input's objects of a kind in a namespace. Files often leave the namespace out, which matches any.

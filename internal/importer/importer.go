@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -69,8 +68,9 @@ func Convert(objects []manifest.Object, source string) ([]Import, error) {
 			r.fromFlagger()
 		case is(o, argoGroup, "Rollout"):
 			r.fromArgo()
-		case (o.Kind == "Canary" || o.Kind == "Rollout") && !strings.Contains(o.APIVersion, "."):
-			return nil, fmt.Errorf("%s: %s: apiVersion must be flagger.app/v1beta1 or argoproj.io/v1alpha1", o.At("apiVersion"), o)
+		case mistyped(o):
+			return nil, fmt.Errorf("%s: apiVersion %q with kind %q is not known: write flagger.app/v1beta1 and Canary, or argoproj.io/v1alpha1 and Rollout",
+				o.At("kind"), o.APIVersion, o.Kind)
 		default:
 			continue
 		}
@@ -83,6 +83,15 @@ func Convert(objects []manifest.Object, source string) ([]Import, error) {
 		return nil, errors.New("there is no Flagger Canary or Argo Rollout in the input")
 	}
 	return imports, nil
+}
+
+// mistyped reports whether an object may be meant as a Canary or Rollout, which must not be passed over.
+func mistyped(o manifest.Object) bool {
+	group, kind := o.GroupVersionKind().Group, label(o.Kind, 63)
+	if group == flaggerGroup {
+		return o.Kind != "MetricTemplate" && o.Kind != "AlertProvider"
+	}
+	return group == argoGroup && (o.Kind == "" || kind == "rollout") || group == "" && (kind == "canary" || kind == "rollout")
 }
 
 func is(o manifest.Object, group, kind string) bool {

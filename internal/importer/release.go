@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/text/unicode/norm"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -183,7 +184,7 @@ var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 
 // label makes a DNS label of a name.
 func label(name string, limit int) string {
-	name = strings.Trim(notInLabel.ReplaceAllString(strings.ToLower(name), "-"), "-")
+	name = strings.Trim(notInLabel.ReplaceAllString(strings.ToLower(norm.NFKC.String(name)), "-"), "-")
 	return cmp.Or(strings.TrimRight(name[:min(len(name), limit)], "-"), "check")
 }
 

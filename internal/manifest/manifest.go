@@ -40,7 +40,7 @@ type Error struct {
 	Message string
 }
 
-func (e *Error) Error() string { return e.Position.String() + ": " + e.Message }
+func (e *Error) Error() string { return strings.TrimPrefix(e.Position.String()+": "+e.Message, ": ") }
 
 // Read returns the objects in a file. After an *Error it still returns those that came before.
 func Read(file string, r io.Reader) ([]Object, error) {
@@ -117,12 +117,19 @@ func syntaxError(at Position, text []byte, err error) *Error {
 		at.Line, _ = strconv.Atoi(parts[1])
 		message = parts[2]
 	}
+	// The parser may notice a fault a line early or late.
+	lines := strings.Split(string(text), "\n")
+	near := "\n" + strings.Join(lines[min(len(lines), max(0, at.Line-2)):min(len(lines), at.Line+1)], "\n")
 	switch {
 	case strings.Contains(message, "UTF-8") || strings.Contains(message, "control characters"):
 		message += ": save the file as UTF-8"
-	case bytes.Contains(text, []byte("\n\t")):
+	case strings.Contains(near, "\n\t"):
 		message += ": indent with spaces, not tabs"
-	case bytes.Contains(text, []byte("{{")):
+	case strings.Contains(near, "\u00a0"):
+		message += ": replace the no-break space near here with a plain one"
+	case strings.Contains(near, "\n```"):
+		message += ": remove the Markdown fence"
+	case strings.Contains(near, "{{") || strings.Contains(message, "invalid map key"):
 		message += ": if this is a chart's template, render it first with helm template"
 	}
 	return &Error{at, "not valid YAML: " + message}

@@ -72,6 +72,8 @@ func TestFaultsNameTheirCause(t *testing.T) {
 		{"kind: A\n{{- if .Values.on }}\nspec: {}\n", "render it first"},
 		{"name: {{ .Release.Name }}\n", "render it first"},
 		{"name: caf\xe9\n", "save the file as UTF-8"},
+		{"kind:\u00a0A\nname: b\n\n\nquery: '{{ x }}'\n", "no-break space"},
+		{"```yaml\nkind: A\n\nquery: '{{ x }}'\n```\n", "Markdown fence"},
 		{bomb, "excessive aliasing"},
 		{strings.Repeat("#", MaxSize+1), "larger than 16 MiB"},
 	} {

@@ -1,0 +1,210 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/internal/rig"
+	"github.com/perch-delivery/perch/e2e/lab"
+	"github.com/perch-delivery/perch/internal/forecast"
+	"github.com/perch-delivery/perch/internal/outlook"
+)
+
+type commandResult struct {
+	stdout, stderr string
+	code           int
+}
+
+// runPerch runs the program, in the scenario's namespace if the command has one.
+func (s *scenario) runPerch(kubeconfig, stdin string, args ...string) commandResult {
+	s.Helper()
+	if args[0] == "plan" || args[0] == "init" {
+		args = append(args, "-n", s.namespace)
+	}
+	var stdout, stderr strings.Builder
+	cmd := exec.CommandContext(s.ctx, binary, args...)
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = []string{"KUBECONFIG=" + kubeconfig}, strings.NewReader(stdin), &stdout, &stderr
+	err := cmd.Run()
+	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+		s.must(err)
+	}
+	return commandResult{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+func (s *scenario) asJSON(value any) string {
+	text, err := json.Marshal(value)
+	s.must(err)
+	return string(text)
+}
+
+// forecastOf plans the scenario's policy from a file.
+func (s *scenario) forecastOf(kubeconfig string, wantCode int, flags ...string) forecast.Forecast {
+	s.Helper()
+	result := s.runPerch(kubeconfig, s.yaml(s.policy), append([]string{"plan", "-f", "-", "-o", "json"}, flags...)...)
+	var forecasts []forecast.Forecast
+	if err := json.Unmarshal([]byte(result.stdout), &forecasts); err != nil || result.code != wantCode {
+		s.Fatalf("perch plan: %+v", result)
+	}
+	return forecasts[0]
+}
+
+func findingReasons(findings []outlook.Finding) (reasons []string) {
+	for _, finding := range findings {
+		reasons = append(reasons, finding.Reason)
+	}
+	return reasons
+}
+
+// readOnlyServer stands in front of the API server, and fails the test at any request but a GET.
+func (s *scenario) readOnlyServer() string {
+	target, err := url.Parse(cluster.Config.Host)
+	s.must(err)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport, err = rest.TransportFor(cluster.Config)
+	s.must(err)
+	var reads atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if reads.Add(1); r.Method != http.MethodGet {
+			s.Errorf("a write: %s %s", r.Method, r.URL)
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	s.Cleanup(func() {
+		if server.Close(); reads.Load() == 0 {
+			s.Error("no request came through the server that watches for writes")
+		}
+	})
+	return "--server=" + server.URL
+}
+
+func (s *scenario) waitForSamples(seconds float64) {
+	s.Helper()
+	s.eventually("requests to have been scraped", func() bool { return float64(len(s.load.Requests())) > seconds*s.rate })
+}
+
+func TestPlanWritesNothingAndTheRunBearsItOut(t *testing.T) {
+	s := newScenario(t)
+	s.steps(gated(30), timed(50, 10*time.Minute))
+	s.policy.Spec.Analysis.Queries = map[string]string{"lag": `max(consumer_lag{namespace="$namespace", pod=~"$pods"})`, "typo": `max(consumer_lga{pod=~"$pods"})`}
+	s.policy.Spec.Analysis.Criteria = []config.Criterion{{Name: "lag", Expr: "candidate.queries.lag < 100"}, {Name: "typo", Expr: "candidate.queries.typo < 100", ObserveOnly: true}}
+	s.serve()
+	s.waitForSamples(10)
+
+	readOnly := s.readOnlyServer()
+	f := s.forecastOf(cluster.Kubeconfig, 0, readOnly)
+	equal(s, "warnings", findingReasons(f.Warnings), []string{"LongerThanHelmWaits"})
+	if rps := f.Metrics.Traffic.RPS; rps < 0.7*s.rate || rps > 1.2*s.rate {
+		s.Errorf("plan sees %g requests a second, and the load is %g", rps, s.rate)
+	}
+	text := s.runPerch(cluster.Kubeconfig, s.yaml(s.policy), "plan", "-f", "-", readOnly).stdout
+	s.Log("\n" + text)
+	s.contains(text, "running demo:v1", "--timeout 15m")
+	s.matches(text, `query typo +no value: the query gave no series\n+criterion lag +Passing`)
+
+	s.attach()
+	s.setImage("v2")
+	run := s.waitReason(1, config.ReasonAwaitingApproval)
+	equal(s, "the candidate's Service", f.Services, []outlook.Service{{Name: "checkout", Candidate: run.Status.CandidateService}})
+	equal(s, "the candidate's pods", f.Steps[0].Pods, *get(s, run.Spec.Candidate.ReplicaSet, &appsv1.ReplicaSet{}).Spec.Replicas)
+	edit := outlook.RouteEdit{Route: "HTTPRoute " + s.namespace + "/checkout", Rule: 1}
+	for _, ref := range s.getRoute("checkout").Spec.Rules[0].BackendRefs {
+		edit.Backends = append(edit.Backends, outlook.Backend{Name: string(ref.Name), Weight: *ref.Weight})
+	}
+	equal(s, "the route's edits", f.Steps[0].Edits, []outlook.RouteEdit{edit})
+
+	// The pin, the twin and the weights of a run under way do not change the plan for the next.
+	during := s.forecastOf(cluster.Kubeconfig, 0, readOnly)
+	equal(s, "steps in mid-run", []outlook.Step{during.Steps[0].Step, during.Steps[1].Step}, []outlook.Step{f.Steps[0].Step, f.Steps[1].Step})
+	equal(s, "Services in mid-run", during.Services, f.Services)
+	s.contains(s.runPerch(cluster.Kubeconfig, "", "plan", "checkout", readOnly).stdout, "running demo:v1")
+}
+
+func TestPlanFindsWhatTheControllerWouldRefuse(t *testing.T) {
+	s := newScenario(t)
+	s.Deployment.Spec.Replicas, s.Deployment.Spec.Strategy.Type, s.HTTPRoute = new(int32(1)), appsv1.RecreateDeploymentStrategyType, nil
+	s.policy.Spec.Analysis.Queries = map[string]string{"broken": "max("}
+	s.policy.Spec.Analysis.Criteria = []config.Criterion{{Name: "broken", Expr: "candidate.queries.broken < 1"}}
+	s.applyApp()
+	f := s.forecastOf(cluster.Kubeconfig, 2)
+	equal(s, "problems", findingReasons(f.Problems), []string{"RecreateStrategy", "RouteNotFound", "QueryInvalid"})
+	equal(s, "warnings", findingReasons(f.Warnings), []string{"NoTraffic"})
+	s.apply(s.policy)
+	s.contains(s.waitPolicy(config.ConditionStalled, "RecreateStrategy").Message, f.Problems[0].Message)
+
+	s.policy.Spec.Service = "absent"
+	equal(s, "problems", findingReasons(s.forecastOf(cluster.Kubeconfig, 2).Problems), []string{"ServiceNotFound"})
+}
+
+func TestPlanSaysWhatItCouldNotAsk(t *testing.T) {
+	s := newScenario(t)
+	s.Deployment.Spec.Replicas = new(int32(1))
+	cut, err := lab.NewProxy(cluster.PrometheusURL)
+	s.must(err)
+	defer cut.Close()
+	cut.Off()
+	s.ownSource(cut.URL)
+	s.serve()
+	s.waitForSamples(4)
+
+	f := s.forecastOf(cluster.Kubeconfig, 0)
+	equal(s, "warnings", findingReasons(f.Warnings), []string{"PrometheusNotAsked"})
+	s.contains(f.Metrics.NotAsked, "cannot query MetricSource "+s.namespace, "--prometheus")
+	if f = s.forecastOf(cluster.Kubeconfig, 0, "--prometheus", cluster.PrometheusURL); f.Metrics.Traffic.RPS == 0 {
+		s.Errorf("no traffic with --prometheus: %+v", f)
+	}
+
+	// A developer who may read one namespace, and brings the source in the file.
+	s.kubectl("create", "role", "reader", "--verb=get,list",
+		"--resource=deployments,replicasets,services,pods,endpointslices,httproutes.gateway.networking.k8s.io")
+	s.kubectl("create", "rolebinding", "reader", "--role=reader", "--user="+s.namespace)
+	developer, err := cluster.KubeconfigFor(s.namespace)
+	s.must(err)
+	result := s.runPerch(developer, s.yaml(s.policy, rig.Source(s.namespace, cluster.PrometheusURL)), "plan", "-f", "-")
+	s.Log("\n" + result.stdout + result.stderr)
+	equal(s, "exit code", result.code, 0)
+	s.contains(result.stdout, "requests a second", "checkout-candidate=", "you may not read routes in other namespaces")
+}
+
+func TestInitWritesAPolicyThatGuards(t *testing.T) {
+	t.Parallel()
+	for name, want := range map[string]string{"route": "{weight: 5, for: ", "no route": "blueGreen:"} {
+		t.Run(name, func(t *testing.T) {
+			s := newScenario(t)
+			s.Deployment.Spec.Replicas = new(int32(2))
+			if name == "route" {
+				s.serve()
+				s.waitForSamples(6)
+			} else {
+				s.HTTPRoute = nil
+				s.applyApp()
+			}
+			result := s.runPerch(cluster.Kubeconfig, "", "init", "checkout", s.readOnlyServer())
+			s.Log("\n" + result.stdout + result.stderr)
+			equal(s, "exit code", result.code, 0)
+			s.contains(result.stdout, want)
+			equal(s, "whether it saw traffic", strings.Contains(result.stdout, "requests a second"), name == "route")
+			s.pipe(result.stdout, "apply", "-f", "-")
+			s.waitPolicy(config.ConditionReady, "Guarding")
+
+			for service, words := range map[string]string{"checkout": "exists already", "chekout": "Service chekout does not exist"} {
+				result = s.runPerch(cluster.Kubeconfig, "", "init", service)
+				equal(s, "output and exit code", fmt.Sprint(result.stdout, result.code), "1")
+				s.contains(result.stderr, words)
+			}
+		})
+	}
+}
