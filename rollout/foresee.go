@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -41,11 +42,11 @@ func Foresee(ctx context.Context, c client.Client, policy *config.RolloutPolicy,
 			return outlook.Outlook{}, err
 		}
 	}
-	o.SourceExists = o.SourceExists || source != nil || slices.Contains(user.hidden, "MetricSources")
+	o.SourceExists = o.SourceExists || source != nil || user.sourceHidden
 	result := decide.Foresee(o.World)
-	for _, what := range user.hidden {
+	if len(user.hidden) > 0 {
 		result.Warnings = append(result.Warnings, outlook.Finding{Reason: "NotAllowedToRead",
-			Message: fmt.Sprintf("you may not read %s, so what depends on them may be wrong here; the controller can read them", what)})
+			Message: fmt.Sprintf("you may not read %s, so what depends on them may be wrong here", strings.Join(user.hidden, ", "))})
 	}
 	return result, nil
 }
@@ -56,6 +57,8 @@ type userReader struct {
 	namespace string
 	// hidden names what the user may not read.
 	hidden []string
+	// sourceHidden is reported by whoever goes on to ask the source.
+	sourceHidden bool
 }
 
 func (r *userReader) hide(what string) {
@@ -78,9 +81,9 @@ func (r *userReader) Get(ctx context.Context, key client.ObjectKey, into client.
 	}
 	switch into.(type) {
 	case *config.MetricSource:
-		r.hide("MetricSources")
+		r.sourceHidden = true
 	case *gatewayv1.Gateway, *gatewayv1.GatewayClass:
-		r.hide("the routes' Gateways or their classes")
+		r.hide("Gateways or their classes")
 	default:
 		return err
 	}
@@ -106,7 +109,7 @@ func (r *userReader) List(ctx context.Context, into client.ObjectList, options .
 	if apierrors.IsForbidden(err) {
 		r.hide("routes in other namespaces")
 		if err = r.Client.List(ctx, list, client.InNamespace(r.namespace)); apierrors.IsForbidden(err) {
-			r.hide("every kind of route")
+			r.hide(strings.TrimSuffix(list.GetKind(), "List") + "s")
 			return nil
 		}
 	}

@@ -121,6 +121,12 @@ func (c *canary) noteSettings() {
 	if c.ProgressDeadlineSeconds != 0 && c.ProgressDeadlineSeconds != 600 {
 		c.note(Todo, c.at("spec.progressDeadlineSeconds"), "set progressDeadlineSeconds: %d on Deployment %s, where Perch reads it", c.ProgressDeadlineSeconds, c.TargetRef.Name)
 	}
+	if c.MetricsServer != "" {
+		c.note(Changed, c.at("spec.metricsServer"), "left out: metrics come from MetricSource %s", cmp.Or(c.source, "default"))
+	}
+	if c.policy.Spec.BlueGreen != nil && len(c.process.Metrics) > 0 {
+		c.note(Changed, c.analysis.child("metrics"), "criteria hold in the preview and after the switch. A preview without data does not stop the switch")
+	}
 	if c.SkipAnalysis {
 		c.note(Changed, c.at("spec.skipAnalysis"), "the policy judges every release; `perch promote` skips the rest of one")
 	}

@@ -44,6 +44,11 @@ func (c *canary) convertWebhook(at place, w canaryWebhook) {
 	case len(w.Metadata) > 0:
 		c.noteMetadata(at, w)
 	default:
+		if hook.When == config.BeforePromotion && c.policy.Spec.BlueGreen != nil {
+			// There, BeforePromotion comes after the switch that this gate is meant to hold.
+			hook.When = config.BeforeTraffic
+			c.note(Changed, at, "it is asked before the preview, so that it still holds the switch")
+		}
 		hook.Name, hook.HTTP = w.Name, &config.HTTPHook{URL: w.URL}
 		hook.Timeout = config.NewDuration(max(time.Second, c.duration(at.child("timeout"), w.Timeout, 10*time.Second)))
 		if c.addHook(at, hook) {

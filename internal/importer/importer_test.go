@@ -235,6 +235,13 @@ func TestALostCheckIsNamedAndAnApprovalStandsIn(t *testing.T) {
 	}
 }
 
+func TestAGateBeforeABlueGreenPromotionHoldsTheSwitch(t *testing.T) {
+	r := mustConvert(t, canaryWith(`iterations: 3, webhooks: [{name: g, type: confirm-promotion, url: "http://h"}]`))
+	if hook := r.policy.Spec.Hooks[0]; hook.When != config.BeforeTraffic || hook.OnFailure != config.HookRetry {
+		t.Errorf("got %+v", hook)
+	}
+}
+
 func TestDryRunsOnlyObserve(t *testing.T) {
 	r := mustConvert(t, analysed("dryRun: [{metricName: .*}]", `successCondition: "result[0] < 1", provider: {prometheus: {query: x}}`))
 	if !r.policy.Spec.Analysis.Criteria[0].ObserveOnly || r.lost > 0 {
