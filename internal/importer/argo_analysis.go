@@ -3,6 +3,7 @@ package importer
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -162,7 +163,9 @@ func (n *analysis) convertPrometheus(at place, m argoMetric) error {
 		return fmt.Errorf("%s: %w", m.Name, err)
 	}
 	for _, setting := range connection {
-		n.note(Changed, at.child("provider.prometheus."+setting.(strictjson.FieldError).FieldPath()), "left out: how Perch reaches Prometheus is set in the MetricSource")
+		if located, ok := errors.AsType[strictjson.FieldError](setting); ok {
+			n.note(Changed, at.child("provider.prometheus."+located.FieldPath()), "left out: how Perch reaches Prometheus is set in the MetricSource")
+		}
 	}
 	n.noteJudging(at, m, c)
 	address, _ := n.args.fill(provider.Address) // One from a Secret is the MetricSource's business.

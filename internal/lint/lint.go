@@ -28,7 +28,7 @@ type Problem struct {
 }
 
 func (p Problem) Error() string {
-	parts := []string{p.Position.String(), strings.TrimSpace(p.Kind + " " + p.Name), p.Field, p.Message}
+	parts := []string{p.String(), strings.TrimSpace(p.Kind + " " + p.Name), p.Field, p.Message}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ": ")
 }
 

@@ -32,11 +32,11 @@ func TestEachProblemIsFoundWhereItStands(t *testing.T) {
 		}
 	}
 	for _, p := range lintText(t, string(text)).Problems {
-		words, marked := want[p.Position.String()]
+		words, marked := want[p.String()]
 		if !marked || !strings.Contains(p.Error(), words) || strings.Contains(p.Error(), "hunter2") {
 			t.Errorf("got %v, want %q", p, words)
 		}
-		delete(want, p.Position.String())
+		delete(want, p.String())
 	}
 	for at, words := range want {
 		t.Errorf("%s: no problem, want %q", at, words)

@@ -40,7 +40,7 @@ type Error struct {
 	Message string
 }
 
-func (e *Error) Error() string { return strings.TrimPrefix(e.Position.String()+": "+e.Message, ": ") }
+func (e *Error) Error() string { return strings.TrimPrefix(e.String()+": "+e.Message, ": ") }
 
 // Read returns the objects in a file. After an *Error it still returns those that came before.
 func Read(file string, r io.Reader) ([]Object, error) {
