@@ -5,9 +5,10 @@ CONTROLLER_GEN := go tool -modfile=tools/go.mod controller-gen
 build:
 	go build -o bin/perch ./cmd/perch
 
-# One package at a time: several start a cluster, and each wants the machine to itself.
+# Each package under e2e starts a cluster, and wants the machine to itself. Vetting is lint's job.
 test:
-	go test -p 1 -count 1 -timeout 20m ./...
+	go test -vet=off $$(go list ./... | grep -v /e2e)
+	go test -vet=off -p 1 -count 1 -timeout 20m ./e2e/...
 
 lint:
 	go vet -tags alertmanager,browser,soak ./...
@@ -54,9 +55,9 @@ dist:
 # Needs Debian's prometheus-alertmanager, which conda-forge lacks.
 .PHONY: test-alertmanager
 test-alertmanager:
-	go test -tags alertmanager -count=1 -run '^TestAlertmanager' ./e2e/alerting
+	go test -vet=off -tags alertmanager -count 1 -run '^TestAlertmanager' ./e2e/alerting
 
 # Needs Chromium.
 .PHONY: test-browser
 test-browser:
-	go test -tags browser -count 1 -run '^TestDashboard$$' ./e2e
+	go test -vet=off -tags browser -count 1 -run '^TestDashboard$$' ./e2e

@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -143,5 +144,29 @@ func TestStablePodsKeepTheirConfigurationWhilePerchIsDown(t *testing.T) {
 	s.load = s.send(lab.Load{})
 	s.replaceStablePod()
 	s.greets("checkout", 4, "old-word")
+	s.noRequestFailed()
+}
+
+// Not parallel: the right is every scenario's.
+func TestRollbackNeedsNoRightToConfiguration(t *testing.T) {
+	s := newSerialScenario(t)
+	s.greetFrom("ConfigMap")
+	s.start()
+	s.setImage("v2")
+	s.waitRun(1, "traffic", func(r *config.RolloutRun) bool { return r.Status.ServingStep > 0 })
+
+	binding := &rbacv1.ClusterRoleBinding{ObjectMeta: metav1.ObjectMeta{Name: "perch-controller-config"}}
+	equal(s, "the binding exists", s.exists(binding), true)
+	subjects := binding.Subjects
+	binding.Subjects = nil
+	s.must(cluster.Client.Update(s.ctx, binding))
+	defer func() {
+		binding.Subjects = subjects
+		s.must(cluster.Client.Update(s.ctx, binding))
+	}()
+	s.command(1, `{"abort":true}`)
+	s.heldOn("v1")
+	s.setImage("v1")
+	s.contains(s.waitPolicy(config.ConditionStalled, "ConfigUnreadable").Message, "rights.config")
 	s.noRequestFailed()
 }

@@ -191,15 +191,25 @@ func (o *observation) podSelectors() []labels.Selector {
 	return selectors
 }
 
-// readConfig reads live, so that no Secret's contents stay in memory.
+// readConfig takes a missing right as a finding: as an error it would stop the policy's rollbacks too.
 func (o *observation) readConfig(ctx context.Context) error {
 	d := o.Subject()
 	if d == nil || !o.TracksConfig() {
 		return nil
 	}
-	if err := o.watchConfig(); err != nil {
+	err := o.readConfigOf(ctx, d)
+	if apierrors.IsForbidden(err) {
+		o.ConfigForbidden = true
+		return nil
+	}
+	if err != nil {
 		return err
 	}
+	return o.watchConfig()
+}
+
+// readConfigOf reads live, so that no Secret's contents stay in memory.
+func (o *observation) readConfigOf(ctx context.Context, d *appsv1.Deployment) error {
 	var configMaps corev1.ConfigMapList
 	var secrets corev1.SecretList
 	if err := cmp.Or(o.list(ctx, o.live, &configMaps, o.own()), o.list(ctx, o.live, &secrets, o.own())); err != nil {

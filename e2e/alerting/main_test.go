@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/internal/rig"
 	"github.com/perch-delivery/perch/e2e/lab"
 )
 
@@ -75,7 +76,11 @@ func startReplica(i int) (r replica, err error) {
 	if r.metrics, err = cluster.FreeAddress(); err != nil {
 		return r, err
 	}
-	r.Process, err = cluster.Run(lab.Command{Name: fmt.Sprint("perch-", i), Path: binary, Args: []string{
+	kubeconfig, err := rig.Identity(context.Background(), cluster)
+	if err != nil {
+		return r, err
+	}
+	r.Process, err = cluster.Run(lab.Command{Name: fmt.Sprint("perch-", i), Path: binary, Env: []string{"KUBECONFIG=" + kubeconfig}, Args: []string{
 		"controller", "--webhook-address", webhook, "--metrics-address", r.metrics,
 		"--cluster-name", "lab", "--link-url", "https://perch.example/$namespace/$run",
 	}})

@@ -18,7 +18,7 @@ import (
 // stampConfig turns a change of tracked configuration into a change of template, since the Deployment
 // can only be handed a template that differs. It returns the copies of the template's configuration as it is now.
 func (d *decision) stampConfig() ([]config.ConfigCopy, bool) {
-	if !d.spec.TrackConfig {
+	if !d.spec.TrackConfig || d.ConfigForbidden {
 		return nil, true
 	}
 	accepted := d.policy.Status.Accepted
@@ -135,6 +135,9 @@ func (d *decision) newCopy(original client.Object, name string) client.Object {
 
 // tidyConfig gives old ReplicaSets their own templates back, and deletes the copies that are neither in keep nor in use.
 func (d *decision) tidyConfig(keep []config.ConfigCopy) bool {
+	if d.ConfigForbidden {
+		return true
+	}
 	done := true
 	var needed []workload.Reference
 	for _, c := range keep {

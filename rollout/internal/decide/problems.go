@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -88,6 +89,10 @@ func (d *decision) problem() *problem {
 	}
 	if d.dep.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
 		return unfit("RecreateStrategy", "Deployment %s has strategy Recreate, which forbids two versions at once: use RollingUpdate, or delete this policy", d.dep.Name)
+	}
+	if d.ConfigForbidden && d.spec.TrackConfig {
+		d.recheck(time.Minute) // Rights are not watched.
+		return unfit("ConfigUnreadable", "Perch may not read ConfigMaps and Secrets: set the chart's value rights.config, or remove spec.trackConfig")
 	}
 	if p := cmp.Or(d.selectorProblem(), d.frontProblem()); p != nil {
 		return p

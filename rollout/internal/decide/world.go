@@ -50,6 +50,8 @@ type World struct {
 	// ConfigMaps and Secrets are read only if TracksConfig: those that the templates name, and the policy's copies.
 	ConfigMaps []corev1.ConfigMap
 	Secrets    []corev1.Secret
+	// ConfigForbidden means that the controller may not read them.
+	ConfigForbidden bool
 
 	// Judgement is the latest answer to Question.
 	Judgement judge.Result
