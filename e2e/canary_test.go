@@ -179,7 +179,8 @@ func TestNewerTemplateInMidRun(t *testing.T) {
 
 func TestNewerTemplateDuringPromotion(t *testing.T) {
 	s := newScenario(t)
-	s.steps(timed(10, time.Second))
+	s.rate = 60
+	s.steps(timed(16, time.Second))
 	s.Deployment.Spec.Replicas = new(int32(6))
 	s.rollOneAtATime()
 	s.start()

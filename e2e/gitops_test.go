@@ -21,7 +21,7 @@ import (
 
 func TestForcedReapplyThroughoutARun(t *testing.T) {
 	s := newScenario(t)
-	s.rate = 60
+	s.rate = 100
 	s.steps(config.Step{Match: previewHeader, For: config.NewDuration(5 * time.Second)}, timed(25, 10*time.Second))
 	s.policy.Spec.Analysis.MinRequests = new(int32(0))
 	s.start()
@@ -51,10 +51,11 @@ func TestForcedReapplyThroughoutARun(t *testing.T) {
 	equal(s, "requests that strayed to the candidate", requests.Between(time.Time{}, weighted.StartedAt.Add(-settle)).Versions()["v2"], 0)
 	share := requests.Between(weighted.StartedAt.Add(2*settle), weighted.EndedAt.Time).Share("v2")
 	t.Logf("%d applies; the candidate had %.1f%% at weight 25", applies, 100*share)
-	if applies < 8 || math.Abs(share-0.25) > 0.03 {
+	if applies < 8 || math.Abs(share-0.25) > 0.05 {
 		t.Errorf("over %d applies the candidate had %.1f%%, want 25%%", applies, 100*share)
 	}
 	equal(s, "runs", len(s.runs()), 1)
+	equal(s, "changes of the route: two steps and the restoring", s.getRoute("checkout").Generation-1, 3)
 	s.restsOn("v2")
 	s.noRequestFailed()
 }

@@ -88,14 +88,14 @@ func TestTCPAndTLSRoutes(t *testing.T) {
 	source.Spec.Preset = "client-golang"
 	s.apply(source)
 	s.applyApp()
-	s.load = s.send(lab.Load{Protocol: lab.TCP, Host: listener.Address, Rate: 15})
-	tls := s.send(lab.Load{Protocol: lab.TLS, Rate: 15})
+	s.load = s.send(lab.Load{Protocol: lab.TCP, Host: listener.Address, Rate: 40})
+	tls := s.send(lab.Load{Protocol: lab.TLS, Rate: 40})
 	s.attach()
 	s.setImage("v2")
 	s.waitReason(1, config.ReasonAwaitingApproval)
 	from := time.Now()
 	for name, load := range map[string]*lab.Traffic{"TCP": s.load, "TLS": tls} {
-		s.eventually("connections", func() bool { return len(load.Requests().Since(from)) >= 100 })
+		s.eventually("connections", func() bool { return len(load.Requests().Since(from)) >= 300 })
 		if share := load.Requests().Since(from).Share("v2"); math.Abs(share-0.25) > 0.1 {
 			t.Errorf("the candidate has %.0f%% of %s connections, want 25%%", 100*share, name)
 		}

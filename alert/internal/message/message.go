@@ -97,10 +97,10 @@ func title(a config.Alert, cluster string) string {
 }
 
 func next(a config.Alert) string {
-	switch {
-	case a.Event == config.EventTest:
+	switch a.Event {
+	case config.EventTest:
 		return ""
-	case a.Event == config.EventAwaitingApproval:
+	case config.EventAwaitingApproval:
 		return fmt.Sprintf("perch approve %s -n %s --step %d", a.Policy, a.Namespace, a.Step)
 	}
 	return fmt.Sprintf("perch status %s -n %s", a.Policy, a.Namespace)

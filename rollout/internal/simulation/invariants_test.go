@@ -87,7 +87,6 @@ func (h *history) checkRequests() {
 
 // checkRest holds once users have stopped and time has passed.
 func (h *history) checkRest() {
-	d := h.deployment
 	if plan := decide.Decide(h.observe()); plan.Writes() {
 		h.fail("Perch still writes: %+v", plan)
 	}
@@ -100,6 +99,11 @@ func (h *history) checkRest() {
 			h.fail("run %s is still %s: %s", run.Name, run.Status.Phase, run.Status.Message)
 		}
 	}
+	h.checkOutcome()
+}
+
+func (h *history) checkOutcome() {
+	d := h.deployment
 	want := imageOf(d.Spec.Template)
 	switch {
 	case h.policy == nil:
