@@ -6,9 +6,10 @@ build:
 	go build -o bin/perch ./cmd/perch
 
 # Each package under e2e starts a cluster, and wants the machine to itself. Vetting is lint's job.
+# TAGS=alertmanager adds the test of test-alertmanager, which then shares a cluster with the rest.
 test:
 	go test -vet=off $$(go list ./... | grep -v /e2e)
-	go test -vet=off -p 1 -count 1 -timeout 20m ./e2e/...
+	go test -vet=off -tags=$(TAGS) -p 1 -count 1 -timeout 20m ./e2e/...
 
 lint:
 	go vet -tags alertmanager,browser,soak ./...
