@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/perch-delivery/perch/alert/internal/message"
-	"github.com/perch-delivery/perch/alert/internal/outbox"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/internal/message"
+	"github.com/perch-delivery/perch/internal/outbox"
 	"github.com/perch-delivery/perch/internal/queryvar"
 	"github.com/perch-delivery/perch/internal/stamp"
 )

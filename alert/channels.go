@@ -21,10 +21,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/perch-delivery/perch/alert/internal/message"
-	"github.com/perch-delivery/perch/alert/internal/outbox"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/internal/message"
+	"github.com/perch-delivery/perch/internal/outbox"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/internal/telemetry"
 )

@@ -11,9 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/perch-delivery/perch/alert/internal/outbox"
 	"github.com/perch-delivery/perch/alert/internal/sender"
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/outbox"
 	"github.com/perch-delivery/perch/internal/suggest"
 )
 

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/perch-delivery/perch/alert/internal/message"
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/message"
 	"github.com/perch-delivery/perch/internal/podlogs"
 )
 

@@ -13,23 +13,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/perch-delivery/perch/alert/internal/outbox"
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/outbox"
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
 // releaser takes the finalizer off a finished run once every channel has copied what it wants of it.
 type releaser struct{ view }
 
-// releasable lets the rollout controller take its own finalizer off first, so that the two writes never conflict.
-func releasable(run *config.RolloutRun) bool {
-	return outbox.Finished(run) && controllerutil.ContainsFinalizer(run, stamp.AlertFinalizer) && !controllerutil.ContainsFinalizer(run, stamp.Finalizer)
-}
-
 func (r releaser) setup(mgr manager.Manager) error {
 	return builder.ControllerManagedBy(mgr).Named("alert-release").
 		For(&config.RolloutRun{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool {
-			return releasable(o.(*config.RolloutRun))
+			return outbox.Releasable(o.(*config.RolloutRun))
 		}))).
 		Watches(&config.AlertChannel{}, handler.EnqueueRequestsFromMapFunc(r.waitingOn)).
 		Watches(&config.RolloutPolicy{}, handler.EnqueueRequestsFromMapFunc(r.waitingOn), builder.WithPredicates(predicate.LabelChangedPredicate{})).
@@ -44,7 +39,7 @@ func (r releaser) waitingOn(ctx context.Context, o client.Object) []reconcile.Re
 	}
 	var requests []reconcile.Request
 	for i := range runs {
-		if releasable(&runs[i]) {
+		if outbox.Releasable(&runs[i]) {
 			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&runs[i])})
 		}
 	}
@@ -53,7 +48,7 @@ func (r releaser) waitingOn(ctx context.Context, o client.Object) []reconcile.Re
 
 func (r releaser) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	run := &config.RolloutRun{}
-	if err := r.client.Get(ctx, request.NamespacedName, run); err != nil || !releasable(run) {
+	if err := r.client.Get(ctx, request.NamespacedName, run); err != nil || !outbox.Releasable(run) {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
 	channels, err := r.channelsOf(ctx, run.Namespace)

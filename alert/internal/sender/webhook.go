@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/perch-delivery/perch/alert/internal/message"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/internal/message"
 )
 
 const minSigningKey = 24

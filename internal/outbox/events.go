@@ -35,6 +35,12 @@ func Finished(run *config.RolloutRun) bool {
 	return run.Status.Phase.Ended() || run.DeletionTimestamp != nil && !slices.Contains(run.Finalizers, stamp.Finalizer)
 }
 
+// Releasable reports whether only the alert finalizer keeps a finished run. The rollout controller
+// takes its own off first, so that the two writes never conflict.
+func Releasable(run *config.RolloutRun) bool {
+	return Finished(run) && slices.Contains(run.Finalizers, stamp.AlertFinalizer) && !slices.Contains(run.Finalizers, stamp.Finalizer)
+}
+
 func rolledBack(run *config.RolloutRun) bool {
 	return run.Status.Verdict != nil && run.Status.Verdict.Outcome == config.PhaseRolledBack
 }

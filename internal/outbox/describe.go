@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/perch-delivery/perch/alert/internal/message"
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/message"
 	"github.com/perch-delivery/perch/internal/steps"
 )
 
