@@ -16,27 +16,16 @@ import (
 
 const maxBody = 4 << 10
 
-// Client follows no redirect, refuses link-local and cloud metadata addresses, and never puts
-// any part of a URL in an error. It honours HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+// Client goes only where its guard allows, follows no redirect, and never puts any part of a URL in an error.
 type Client struct {
 	transport *http.Transport
 }
 
-// New returns a client that is safe for concurrent use.
-func New() *Client {
-	return newClient(guard{lookup: net.DefaultResolver.LookupNetIP, dial: (&net.Dialer{}).DialContext})
-}
+// New returns a client with the zero Guard.
+func New() *Client { return Guard{}.Client() }
 
-func newClient(g guard) *Client {
-	return &Client{&http.Transport{
-		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            g.dialContext,
-		ForceAttemptHTTP2:      true,
-		TLSHandshakeTimeout:    10 * time.Second,
-		IdleConnTimeout:        30 * time.Second,
-		MaxResponseHeaderBytes: 64 << 10,
-	}}
-}
+// Client returns a client that is safe for concurrent use.
+func (g Guard) Client() *Client { return &Client{g.Transport()} }
 
 // Response is an answer of any status.
 type Response struct {
@@ -48,10 +37,6 @@ type Response struct {
 
 // Do makes one attempt, which ends within the timeout.
 func (c *Client) Do(request *http.Request, timeout time.Duration) (Response, error) {
-	// Behind a proxy the dialer never sees the target.
-	if refusedHost(request.URL.Hostname()) {
-		return Response{}, ErrRefused
-	}
 	ctx, cancel := context.WithTimeout(request.Context(), timeout)
 	defer cancel()
 	request = request.Clone(ctx)
@@ -73,6 +58,7 @@ func (c *Client) Do(request *http.Request, timeout time.Duration) (Response, err
 // redact words an error afresh. Go's own hold the URL, the host, or what the server sent.
 func redact(err error, timeout time.Duration) error {
 	var (
+		refused     refusal
 		dns         *net.DNSError
 		certificate *tls.CertificateVerificationError
 		network     net.Error
@@ -80,8 +66,8 @@ func redact(err error, timeout time.Duration) error {
 		errno       syscall.Errno
 	)
 	switch {
-	case errors.Is(err, ErrRefused):
-		return ErrRefused
+	case errors.As(err, &refused):
+		return refused
 	case errors.Is(err, context.Canceled):
 		return context.Canceled
 	case errors.As(err, &dns):

@@ -30,8 +30,9 @@ func post(t *testing.T, c *Client, url string, timeout time.Duration) (Response,
 // stubbed returns a client that resolves every name to addrs and connects nowhere, and what it tried to dial.
 func stubbed(addrs ...string) (*Client, *[]string) {
 	dialled := new([]string)
-	c := newClient(guard{
-		lookup: func(context.Context, string, string) (found []netip.Addr, err error) {
+	c := Guard{
+		Proxy: direct,
+		Lookup: func(context.Context, string, string) (found []netip.Addr, err error) {
 			for _, addr := range addrs {
 				found = append(found, netip.MustParseAddr(addr))
 			}
@@ -40,12 +41,11 @@ func stubbed(addrs ...string) (*Client, *[]string) {
 			}
 			return found, err
 		},
-		dial: func(_ context.Context, _, address string) (net.Conn, error) {
+		Dial: func(_ context.Context, _, address string) (net.Conn, error) {
 			*dialled = append(*dialled, address)
 			return nil, syscall.ECONNREFUSED
 		},
-	})
-	c.transport.Proxy = nil
+	}.Client()
 	return c, dialled
 }
 
@@ -61,9 +61,9 @@ func TestNamesThatResolveToRefusedAddressesAreNeverDialled(t *testing.T) {
 	}
 }
 
-func TestRefusedHostsAreCaughtWithoutTheDialer(t *testing.T) {
+func TestRefusedHostsAreNeverDialled(t *testing.T) {
 	for _, host := range []string{"169.254.169.254", "[fd00:ec2::254]:80", "Metadata.Google.Internal."} {
-		c, dialled := stubbed("192.0.2.1") // As a proxy's address would be.
+		c, dialled := stubbed("192.0.2.1")
 		if _, err := post(t, c, "http://"+host+"/", time.Minute); !errors.Is(err, ErrRefused) || len(*dialled) > 0 {
 			t.Errorf("%s: error %v after dialling %v", host, err, *dialled)
 		}

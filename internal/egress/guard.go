@@ -1,70 +1,125 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"net/netip"
-	"slices"
-	"strings"
+	"net/url"
 	"time"
 )
 
-// ErrRefused means that the address is one that Perch never connects to.
-var ErrRefused = errors.New("link-local and cloud metadata addresses are refused")
+const (
+	// dialTimeout is for one of a host's addresses, so that a dead one leaves time for the next.
+	dialTimeout = 4 * time.Second
+	// proxiedLookupTimeout is short, since behind a proxy outside names often do not resolve at all.
+	proxiedLookupTimeout = 2 * time.Second
+)
 
-// dialTimeout is for one of a host's addresses, so that a dead one leaves time for the next.
-const dialTimeout = 4 * time.Second
+// Guard makes connections within a Limit. Its zero value is ready to use, and refuses link-local and cloud metadata addresses.
+type Guard struct {
+	Limit Limit
 
-// metadata lists the clouds' credential services that lie outside the link-local ranges.
-var metadata = []netip.Addr{
-	netip.MustParseAddr("fd00:ec2::254"),   // AWS
-	netip.MustParseAddr("fd00:ec2::23"),    // EKS Pod Identity
-	netip.MustParseAddr("fd20:ce::254"),    // Google Cloud
-	netip.MustParseAddr("168.63.129.16"),   // Azure
-	netip.MustParseAddr("100.100.100.200"), // Alibaba Cloud
-	netip.MustParseAddr("192.0.0.192"),     // Oracle Cloud
+	// Lookup, Dial and Proxy replace the system's resolver, its dialer and the proxy of the environment, in tests.
+	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	Proxy  func(*http.Request) (*url.URL, error)
 }
 
-var nat64 = netip.MustParsePrefix("64:ff9b::/96")
+// DialContext connects directly, and to the very addresses that it checked, so a name cannot change its answer in between.
+func (g Guard) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return g.connect(ctx, network, address, false)
+}
 
-func refused(addr netip.Addr) bool {
-	addr = addr.WithZone("").Unmap()
-	if nat64.Contains(addr) {
-		addr = netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
+// Transport returns a new transport that checks every request, and so every hop of a redirect.
+// It honours HTTPS_PROXY, HTTP_PROXY and NO_PROXY. The guard is in its Proxy and DialContext: the rest may be changed.
+func (g Guard) Transport() *http.Transport {
+	if g.Proxy == nil {
+		g.Proxy = http.ProxyFromEnvironment
 	}
-	return addr.IsLinkLocalUnicast() || addr.IsMulticast() || addr.IsUnspecified() || slices.Contains(metadata, addr)
+	proxies := map[string]bool{}
+	for _, scheme := range []string{"http", "https"} {
+		if proxy, _ := g.Proxy(&http.Request{URL: &url.URL{Scheme: scheme, Host: "perch.invalid"}}); proxy != nil {
+			proxies[hostPort(proxy)] = true
+		}
+	}
+	return &http.Transport{
+		Proxy: func(request *http.Request) (*url.URL, error) {
+			proxy, err := g.Proxy(request)
+			// The dialer never sees a target behind a proxy, and takes one at a proxy's address for the proxy.
+			if err == nil && (proxy != nil || proxies[hostPort(request.URL)]) {
+				err = g.checkUndialled(request.Context(), request.URL.Hostname())
+			}
+			return proxy, err
+		},
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			return g.connect(ctx, network, address, proxies[hostPort(&url.URL{Host: address})])
+		},
+		ForceAttemptHTTP2:      true,
+		TLSHandshakeTimeout:    10 * time.Second,
+		IdleConnTimeout:        30 * time.Second,
+		MaxResponseHeaderBytes: 64 << 10,
+	}
 }
 
-func refusedHost(host string) bool {
+func hostPort(u *url.URL) string {
+	ports := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
+	return net.JoinHostPort(canonical(u.Hostname()), cmp.Or(u.Port(), ports[u.Scheme]))
+}
+
+// checkUndialled judges a host that a proxy will resolve. One that does not resolve here is judged by its name.
+func (g Guard) checkUndialled(ctx context.Context, host string) error {
+	ctx, cancel := context.WithTimeout(ctx, proxiedLookupTimeout)
+	defer cancel()
+	_, err := g.resolve(ctx, host, false)
+	if !errors.Is(err, ErrRefused) && g.Limit.names(canonical(host)) {
+		return nil
+	}
+	return err
+}
+
+// resolve returns a host's addresses, if all are allowed. The administrator's proxy needs no entry in the limit.
+func (g Guard) resolve(ctx context.Context, host string, isProxy bool) ([]netip.Addr, error) {
+	name := canonical(host)
+	if err := g.Limit.checkHost(name); err != nil && !isProxy {
+		return nil, err
+	}
 	if addr, err := netip.ParseAddr(host); err == nil {
-		return refused(addr)
+		return []netip.Addr{addr}, g.Limit.checkAddr(addr, true)
 	}
-	return strings.EqualFold(strings.TrimSuffix(host, "."), "metadata.google.internal")
+	if g.Lookup == nil {
+		g.Lookup = net.DefaultResolver.LookupNetIP
+	}
+	addrs, err := g.Lookup(ctx, "ip", host)
+	if err != nil {
+		return nil, err
+	}
+	for _, addr := range addrs {
+		if err := g.Limit.checkAddr(addr, isProxy || g.Limit.names(name)); err != nil {
+			return nil, err
+		}
+	}
+	return addrs, nil
 }
 
-type guard struct {
-	lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
-	dial   func(ctx context.Context, network, address string) (net.Conn, error)
-}
-
-// dialContext connects to the very addresses that it checked, so a name cannot change its answer in between.
-func (g guard) dialContext(ctx context.Context, network, address string) (net.Conn, error) {
+func (g Guard) connect(ctx context.Context, network, address string, isProxy bool) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	addrs, err := g.lookup(ctx, "ip", host)
+	addrs, err := g.resolve(ctx, host, isProxy)
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(addrs, refused) {
-		return nil, ErrRefused
+	if g.Dial == nil {
+		g.Dial = (&net.Dialer{}).DialContext
 	}
 	failures := []error{errors.New("no address answered")}
 	for _, addr := range addrs {
 		attempt, cancel := context.WithTimeout(ctx, dialTimeout)
-		conn, err := g.dial(attempt, network, net.JoinHostPort(addr.Unmap().String(), port))
+		conn, err := g.Dial(attempt, network, net.JoinHostPort(addr.Unmap().String(), port))
 		cancel()
 		if err == nil {
 			return conn, nil

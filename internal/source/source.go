@@ -6,15 +6,21 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	promconfig "github.com/prometheus/common/config"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 	"github.com/perch-delivery/perch/metrics"
 )
+
+const tokenTimeout = 10 * time.Second
 
 // Problem is why a source cannot be used.
 type Problem struct{ Reason, Message string }
@@ -25,14 +31,23 @@ func (p *Problem) Error() string { return p.Message }
 type Connection struct {
 	*metrics.Client
 	Spec config.MetricSourceSpec
-	http *http.Client
+
+	queries, tokens *http.Transport
 }
 
 // Close drops idle connections. Queries under way finish.
-func (c *Connection) Close() { c.http.CloseIdleConnections() }
+func (c *Connection) Close() {
+	c.queries.CloseIdleConnections()
+	c.tokens.CloseIdleConnections()
+}
 
 // Connect reads the source's Secrets from the given namespace, and makes its client. Its errors are Problems.
 func Connect(ctx context.Context, s *config.MetricSource, secrets client.Reader, namespace string) (*Connection, error) {
+	return ConnectWithin(ctx, egress.Guard{}, s, secrets, namespace)
+}
+
+// ConnectWithin is Connect, with the guard through which queries and requests for tokens go.
+func ConnectWithin(ctx context.Context, guard egress.Guard, s *config.MetricSource, secrets client.Reader, namespace string) (*Connection, error) {
 	invalid := func(err error) error {
 		return &Problem{"SourceInvalid", fmt.Sprintf("MetricSource %s is not valid: %v", s.Name, err)}
 	}
@@ -47,15 +62,38 @@ func Connect(ctx context.Context, s *config.MetricSource, secrets client.Reader,
 	if err := settings.Validate(); err != nil {
 		return nil, invalid(err)
 	}
-	httpClient, err := promconfig.NewClientFromConfig(settings, "perch", promconfig.WithUserAgent("perch"))
+	tlsConfig, err := promconfig.NewTLSConfig(&settings.TLSConfig)
 	if err != nil {
 		return nil, invalid(err)
 	}
-	c, err := metrics.NewClient(s.Spec.Address, httpClient.Transport)
-	if err != nil {
+	// The token endpoint has a transport of its own: the source's authority and certificate are not for it.
+	c := &Connection{Spec: s.Spec, queries: guard.Transport(), tokens: guard.Transport()}
+	c.queries.TLSClientConfig, c.queries.DisableCompression = tlsConfig, true
+	c.queries.MaxIdleConnsPerHost, c.queries.IdleConnTimeout = 1000, 5*time.Minute
+	if c.Client, err = metrics.NewClient(s.Spec.Address, c.authenticated(settings)); err != nil {
 		return nil, invalid(err)
 	}
-	return &Connection{Client: c, Spec: s.Spec, http: httpClient}, nil
+	return c, nil
+}
+
+// authenticated is put together here because Prometheus's own client cannot be given a guarded transport.
+func (c *Connection) authenticated(settings promconfig.HTTPClientConfig) http.RoundTripper {
+	next := promconfig.NewUserAgentRoundTripper("perch", c.queries)
+	if bearer := settings.Authorization; bearer != nil {
+		next = promconfig.NewAuthorizationCredentialsRoundTripper(bearer.Type, promconfig.NewInlineSecret(string(bearer.Credentials)), next)
+	}
+	if basic := settings.BasicAuth; basic != nil {
+		next = promconfig.NewBasicAuthRoundTripper(promconfig.NewInlineSecret(basic.Username), promconfig.NewInlineSecret(string(basic.Password)), next)
+	}
+	if oauth := settings.OAuth2; oauth != nil {
+		grant := clientcredentials.Config{TokenURL: oauth.TokenURL, ClientID: oauth.ClientID, ClientSecret: string(oauth.ClientSecret), Scopes: oauth.Scopes}
+		asker := &http.Client{Transport: promconfig.NewUserAgentRoundTripper("perch", c.tokens), Timeout: tokenTimeout}
+		next = &oauth2.Transport{Base: next, Source: grant.TokenSource(context.WithValue(context.Background(), oauth2.HTTPClient, asker))}
+	}
+	if settings.HTTPHeaders != nil {
+		next = promconfig.NewHeadersRoundTripper(settings.HTTPHeaders, next)
+	}
+	return next
 }
 
 // resolver reads Secrets, and keeps the first error.
@@ -86,7 +124,7 @@ func (r *resolver) read(ref *config.MetricSourceSecret) promconfig.Secret {
 }
 
 func (r *resolver) settings(auth config.MetricSourceAuth) promconfig.HTTPClientConfig {
-	settings := promconfig.HTTPClientConfig{EnableHTTP2: true, ProxyConfig: promconfig.ProxyConfig{ProxyFromEnvironment: true}}
+	var settings promconfig.HTTPClientConfig
 	if auth.BearerToken != nil {
 		settings.Authorization = &promconfig.Authorization{Type: "Bearer", Credentials: r.read(auth.BearerToken)}
 	}
@@ -96,7 +134,7 @@ func (r *resolver) settings(auth config.MetricSourceAuth) promconfig.HTTPClientC
 	if oauth := auth.OAuth2; oauth != nil {
 		settings.OAuth2 = &promconfig.OAuth2{
 			TokenURL: oauth.TokenURL, ClientID: oauth.ClientID, ClientSecret: r.read(&oauth.ClientSecret),
-			Scopes: oauth.Scopes, ProxyConfig: settings.ProxyConfig,
+			Scopes: oauth.Scopes,
 		}
 	}
 	if tls := auth.TLS; tls != nil {
