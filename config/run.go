@@ -53,6 +53,9 @@ type RolloutRunSpec struct {
 	Stable Revision `json:"stable"`
 	// Candidate is the version on trial.
 	Candidate Revision `json:"candidate"`
+	// Origin is the commit that brought the candidate, if a Delivery applied it.
+	// +optional
+	Origin *Origin `json:"origin,omitempty"`
 
 	Commands `json:",inline"`
 }

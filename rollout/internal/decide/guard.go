@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/origin"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 )
@@ -136,7 +137,7 @@ func (d *decision) startRun(candidate config.Revision) {
 		},
 		Spec: config.RolloutRunSpec{
 			PolicyName: d.policy.Name, Number: number, Policy: d.spec,
-			Stable: *d.policy.Status.Accepted, Candidate: candidate,
+			Stable: *d.policy.Status.Accepted, Candidate: candidate, Origin: origin.Of(d.dep),
 		},
 	}
 	run.Spec.Policy.Workload = d.policy.Status.Workload

@@ -1,0 +1,208 @@
+package config
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+func init() { kinds = append(kinds, &Delivery{}, &DeliveryList{}) }
+
+// Delivery keeps manifests from Git or an OCI registry applied in the cluster.
+// Deleting it leaves all that it applied.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=dl,categories=perch
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 53",message="metadata.name is used as a label value and a Helm release name: shorten it to 53 characters"
+// +kubebuilder:printcolumn:name="Sync",type=string,JSONPath=`.status.sync`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Status",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Revision",type=string,JSONPath=`.status.history[0].revision.source`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+type Delivery struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec says what to deliver, and how.
+	Spec DeliverySpec `json:"spec"`
+
+	// Status says what is applied, what would change, and why.
+	// +kubebuilder:default={"observedGeneration":-1}
+	// +optional
+	Status DeliveryStatus `json:"status,omitzero"`
+}
+
+// DeliveryList is a list of Deliveries.
+//
+// +kubebuilder:object:root=true
+type DeliveryList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []Delivery `json:"items"`
+}
+
+// DeliverySpec says what to deliver, and how.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.helm) == has(oldSelf.helm)",message="helm cannot be added or removed: delete this Delivery, which leaves its objects, and adopt them with a new one"
+// +kubebuilder:validation:XValidation:rule="!has(self.images) || self.images.all(i, has(i.helmValue) == has(self.helm))",message="images[].helmValue names the value that takes the tag: set it for a chart, and only for a chart"
+type DeliverySpec struct {
+	// ServiceAccountName is the ServiceAccount, in this namespace, as which Perch reads the Secrets
+	// named here and applies the objects. Whoever writes the spec must be allowed to impersonate it.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	ServiceAccountName string `json:"serviceAccountName"`
+
+	// Source is where the manifests or the chart are.
+	Source Source `json:"source"`
+
+	// Path is the folder within the source. The default is its root. A folder with a kustomization
+	// is built with Kustomize; any other is read as plain YAML, subfolders too.
+	// +kubebuilder:validation:MaxLength=1024
+	// +optional
+	Path string `json:"path,omitempty"`
+
+	// Helm installs the folder as a chart.
+	// +optional
+	Helm *Helm `json:"helm,omitempty"`
+
+	// Images are followed to their newest tags within a range.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Images []FollowedImage `json:"images,omitempty"`
+
+	// Decryption opens files that SOPS encrypted for an age key.
+	// +optional
+	Decryption *Decryption `json:"decryption,omitempty"`
+
+	// Interval is how often the source is polled. The default is 1m, and the least is 1s.
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s')",message="write 1s or more, such as 1m"
+	// +optional
+	Interval *Duration `json:"interval,omitempty"`
+
+	// Webhook lets a signed request have the source polled at once.
+	// +optional
+	Webhook *DeliveryWebhook `json:"webhook,omitempty"`
+
+	// Sync is Manual, where each plan waits for `perch apply`, or Automatic. The default is Manual.
+	// +kubebuilder:validation:Enum=Manual;Automatic
+	// +optional
+	Sync SyncMode `json:"sync,omitempty"`
+
+	// SelfHeal repairs drift from the applied revision without being asked.
+	// +optional
+	SelfHeal bool `json:"selfHeal,omitempty"`
+
+	// Prune deletes what this Delivery applied and the source no longer has, once no running version needs it.
+	// +optional
+	Prune bool `json:"prune,omitempty"`
+
+	// Ignore lists fields that others may change. They are set when an object is created, and then left alone.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	Ignore []IgnoreRule `json:"ignore,omitempty"`
+
+	// Adopt allows objects, or a Helm release, that exist already to be taken over.
+	// +optional
+	Adopt bool `json:"adopt,omitempty"`
+
+	// Paused stops all writes to the objects. The plan is still kept up to date.
+	// +optional
+	Paused bool `json:"paused,omitempty"`
+
+	// HistoryLimit is how many revisions are remembered. The default is 10.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	HistoryLimit int32 `json:"historyLimit,omitempty"`
+
+	// ApprovedPlan is the id of a plan to apply. `perch apply` sets it. Any other plan is not applied by it.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	ApprovedPlan string `json:"approvedPlan,omitempty"`
+
+	// Pinned delivers this revision in place of the source's newest. `perch undo` sets it.
+	// +optional
+	Pinned *SourceRevision `json:"pinned,omitempty"`
+}
+
+// SyncMode says who decides that a new revision is applied.
+type SyncMode string
+
+// The sync modes.
+const (
+	SyncManual    SyncMode = "Manual"
+	SyncAutomatic SyncMode = "Automatic"
+)
+
+// Helm says how a chart is installed. The release is a real one, in the Delivery's namespace.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.releaseName) == has(oldSelf.releaseName) && (!has(self.releaseName) || self.releaseName == oldSelf.releaseName)",message="releaseName cannot change: delete this Delivery, which leaves its release, and create a new one"
+type Helm struct {
+	// ReleaseName is the release's name. The default is the Delivery's.
+	// +kubebuilder:validation:MaxLength=53
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$`
+	// +optional
+	ReleaseName string `json:"releaseName,omitempty"`
+
+	// ValuesFiles are paths from the root of valuesSource, or else of the source. A later file wins.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=1024
+	// +listType=atomic
+	// +optional
+	ValuesFiles []string `json:"valuesFiles,omitempty"`
+
+	// ValuesSource is a second source, which holds the values files.
+	// +optional
+	ValuesSource *Source `json:"valuesSource,omitempty"`
+
+	// Values win over those of the files.
+	// +optional
+	Values *runtime.RawExtension `json:"values,omitempty"`
+
+	// HookTimeout is how long each of the chart's hooks may take. The default is 5m.
+	// +optional
+	HookTimeout *Duration `json:"hookTimeout,omitempty"`
+}
+
+// Decryption names the keys for SOPS.
+type Decryption struct {
+	// SecretName is a Secret in this namespace. Each of its keys that ends in .agekey holds age identities.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	SecretName string `json:"secretName"`
+}
+
+// DeliveryWebhook names the key with which requests are signed.
+type DeliveryWebhook struct {
+	// SecretName is a Secret in this namespace, whose key `token` the sender has too.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	SecretName string `json:"secretName"`
+}
+
+// IgnoreRule picks fields of some objects.
+type IgnoreRule struct {
+	// Kind is the objects' kind. If left out, any.
+	// +kubebuilder:validation:MaxLength=63
+	// +optional
+	Kind string `json:"kind,omitempty"`
+
+	// Name is the objects' name. If left out, any.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	Name string `json:"name,omitempty"`
+
+	// Fields are paths as a plan prints them, such as spec.replicas or
+	// spec.template.spec.containers[name=app].resources. Each covers all beneath it.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=512
+	// +listType=atomic
+	Fields []string `json:"fields"`
+}

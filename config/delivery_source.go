@@ -1,0 +1,166 @@
+package config
+
+// Source is a Git repository or an OCI repository, and which revision of it to follow.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.git) != has(self.oci)",message="set one of git and oci"
+type Source struct {
+	// Git is a Git repository.
+	// +optional
+	Git *GitSource `json:"git,omitempty"`
+
+	// OCI is an artifact or a chart in a registry.
+	// +optional
+	OCI *OCISource `json:"oci,omitempty"`
+}
+
+// GitSource is a Git repository. With no branch, tag, semver or commit, its default branch is followed.
+//
+// +kubebuilder:validation:XValidation:rule="[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x, x).size() <= 1",message="set only one of branch, tag, semver and commit"
+type GitSource struct {
+	// URL is https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH. It holds no password.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)')",message="the url is shown in status and alerts: move its credentials to the Secret of secretName"
+	URL string `json:"url"`
+
+	// Branch follows a branch.
+	// +kubebuilder:validation:MaxLength=255
+	// +optional
+	Branch string `json:"branch,omitempty"`
+
+	// Tag follows a tag.
+	// +kubebuilder:validation:MaxLength=255
+	// +optional
+	Tag string `json:"tag,omitempty"`
+
+	// Semver follows the highest tag in a range, such as ">=1.2.0 <2.0.0" or "1.x".
+	// +kubebuilder:validation:MaxLength=255
+	// +optional
+	Semver string `json:"semver,omitempty"`
+
+	// Commit stays on one commit.
+	// +kubebuilder:validation:MaxLength=40
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[0-9a-f]{40}$')",message="write the whole commit id, 40 hexadecimal digits, as `git rev-parse` prints it"
+	// +optional
+	Commit string `json:"commit,omitempty"`
+
+	// SecretName is a Secret in this namespace. For HTTPS it has username and password, and may have
+	// ca.crt; for SSH it has identity and known_hosts.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	SecretName string `json:"secretName,omitempty"`
+}
+
+// OCISource is an artifact or a chart in a registry. With no tag, semver or digest, the tag latest is followed.
+//
+// +kubebuilder:validation:XValidation:rule="[has(self.tag), has(self.semver), has(self.digest)].filter(x, x).size() <= 1",message="set only one of tag, semver and digest"
+type OCISource struct {
+	// URL is oci://HOST/REPOSITORY, with no tag.
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:XValidation:rule="self.matches('^oci://[^/@]+/[^:@]+$')",message="write oci://HOST/REPOSITORY, and give the tag or digest in its own field"
+	URL string `json:"url"`
+
+	// Tag follows a tag.
+	// +kubebuilder:validation:MaxLength=128
+	// +optional
+	Tag string `json:"tag,omitempty"`
+
+	// Semver follows the highest tag in a range, such as ">=1.2.0 <2.0.0" or "1.x".
+	// +kubebuilder:validation:MaxLength=255
+	// +optional
+	Semver string `json:"semver,omitempty"`
+
+	// Digest stays on one artifact.
+	// +kubebuilder:validation:MaxLength=71
+	// +kubebuilder:validation:XValidation:rule="self.matches('^sha256:[0-9a-f]{64}$')",message="write sha256: and 64 hexadecimal digits"
+	// +optional
+	Digest string `json:"digest,omitempty"`
+
+	RegistryAccess `json:",inline"`
+}
+
+// RegistryAccess says how to reach a registry.
+type RegistryAccess struct {
+	// SecretName is a Secret in this namespace, with .dockerconfigjson or with username and password. It may have ca.crt.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	SecretName string `json:"secretName,omitempty"`
+
+	// PlainHTTP reaches the registry without TLS.
+	// +optional
+	PlainHTTP bool `json:"plainHTTP,omitempty"`
+}
+
+// FollowedImage keeps an image on its highest tag within a range. Nothing is written back to the source.
+type FollowedImage struct {
+	// Name is the image as the manifests write it, with no tag.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=512
+	Name string `json:"name"`
+
+	// Semver is the range, such as ">=1.2.0 <2.0.0" or "1.x".
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=255
+	Semver string `json:"semver"`
+
+	// HelmValue is the chart's value that takes the tag, such as image.tag.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=255
+	// +optional
+	HelmValue string `json:"helmValue,omitempty"`
+
+	RegistryAccess `json:",inline"`
+}
+
+// SourceRevision is one state of all that a Delivery follows: enough to fetch it again.
+type SourceRevision struct {
+	// Source is the source's commit or digest.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=71
+	Source string `json:"source"`
+
+	// Values is the commit or digest of helm.valuesSource.
+	// +kubebuilder:validation:MaxLength=71
+	// +optional
+	Values string `json:"values,omitempty"`
+
+	// Images are the tags of the followed images.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Images []ImageTag `json:"images,omitempty"`
+}
+
+// ImageTag is the tag that a followed image had.
+type ImageTag struct {
+	// Name is the image's name.
+	Name string `json:"name"`
+	// Tag is its tag.
+	Tag string `json:"tag"`
+}
+
+// Commit says where a change came from. All of it is the source's own text.
+type Commit struct {
+	// ID is the commit's id. For an artifact it is that of the commit it was made from, if it says, and else its digest.
+	ID string `json:"id"`
+	// Ref is the branch or tag by which it was found.
+	// +optional
+	Ref string `json:"ref,omitempty"`
+	// Author is who wrote it.
+	// +optional
+	Author string `json:"author,omitempty"`
+	// Subject is the first line of its message.
+	// +optional
+	Subject string `json:"subject,omitempty"`
+}
+
+// Origin says which Delivery and commit brought a version.
+type Origin struct {
+	// Delivery is the Delivery, as NAMESPACE/NAME.
+	Delivery string `json:"delivery"`
+	// Number is that of the revision in its history.
+	Number int64 `json:"number"`
+	// Commit is the revision's commit.
+	Commit Commit `json:"commit"`
+}

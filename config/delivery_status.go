@@ -1,0 +1,243 @@
+package config
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// SyncState compares the cluster with the source.
+type SyncState string
+
+// The sync states.
+const (
+	// SyncUnknown means that no plan could be made.
+	SyncUnknown SyncState = "Unknown"
+	// SyncSynced means that the cluster has all that the source says.
+	SyncSynced SyncState = "Synced"
+	// SyncOutOfSync means that the source has a revision that is not applied.
+	SyncOutOfSync SyncState = "OutOfSync"
+	// SyncDrifted means that the revision was applied, and the cluster has changed since.
+	SyncDrifted SyncState = "Drifted"
+)
+
+// DeliveryStatus says what is applied, what would change, and why.
+type DeliveryStatus struct {
+	// ObservedGeneration is the generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// ObservedRefresh is the last value of the annotation perch.delivery/refresh for which the source was polled.
+	// +optional
+	ObservedRefresh string `json:"observedRefresh,omitempty"`
+
+	// Conditions are Ready, Reconciling and Stalled. It is Ready once it is synced and its rollouts are promoted.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Sync is Synced, OutOfSync, Drifted or Unknown.
+	// +optional
+	Sync SyncState `json:"sync,omitempty"`
+
+	// Plan is what applying the source now would do. It is left out if none could be made.
+	// +optional
+	Plan *DeliveryPlan `json:"plan,omitempty"`
+
+	// Drift is how the cluster differs from the applied revision while a newer one waits. Otherwise the plan shows that.
+	// +listType=atomic
+	// +optional
+	Drift []Change `json:"drift,omitempty"`
+
+	// AppliedPlan is the id of the last plan that Perch began to apply.
+	// +optional
+	AppliedPlan string `json:"appliedPlan,omitempty"`
+
+	// Syncs counts the plans that were applied.
+	// +optional
+	Syncs int64 `json:"syncs,omitempty"`
+
+	// Resources are the objects that this Delivery has applied. Nothing else is ever pruned.
+	// +listType=atomic
+	// +optional
+	Resources []Resource `json:"resources,omitempty"`
+
+	// History lists the applied revisions, newest first.
+	// +listType=atomic
+	// +optional
+	History []DeliveredRevision `json:"history,omitempty"`
+}
+
+// ObjectRef names an object.
+type ObjectRef struct {
+	// APIVersion is its group and version.
+	APIVersion string `json:"apiVersion"`
+	// Kind is its kind.
+	Kind string `json:"kind"`
+	// Namespace is its namespace, if it has one.
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// Name is its name.
+	Name string `json:"name"`
+}
+
+// String is the object's kind and name, as in "Deployment shop/checkout".
+func (r ObjectRef) String() string {
+	if r.Namespace == "" {
+		return r.Kind + " " + r.Name
+	}
+	return r.Kind + " " + r.Namespace + "/" + r.Name
+}
+
+// Health says how an object or a revision is doing.
+type Health string
+
+// The states of health.
+const (
+	HealthHealthy     Health = "Healthy"
+	HealthProgressing Health = "Progressing"
+	HealthFailed      Health = "Failed"
+	// HealthMissing is for an object that was applied and is gone.
+	HealthMissing Health = "Missing"
+	// HealthApplying is for a revision that is not yet wholly applied.
+	HealthApplying Health = "Applying"
+	// HealthSuperseded is for a revision that was replaced before it had a verdict.
+	HealthSuperseded Health = "Superseded"
+)
+
+// Resource is one object that a Delivery has applied.
+type Resource struct {
+	ObjectRef `json:",inline"`
+	// Health is Healthy, Progressing, Failed or Missing.
+	// +optional
+	Health Health `json:"health,omitempty"`
+	// Message says why it is not healthy, or why it is not yet pruned.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Obsolete is true if the applied revision no longer has it.
+	// +optional
+	Obsolete bool `json:"obsolete,omitempty"`
+}
+
+// DeliveredRevision is one entry of a Delivery's history.
+type DeliveredRevision struct {
+	// Number counts the Delivery's revisions from 1.
+	Number int64 `json:"number"`
+	// Revision is what was fetched.
+	Revision SourceRevision `json:"revision"`
+	// Commit is the commit that brought it: that of helm.valuesSource if only the values moved.
+	Commit Commit `json:"commit"`
+	// Content identifies what was rendered. Commits that leave it the same are no new revision.
+	Content string `json:"content"`
+	// HelmRevision is its number in `helm history`.
+	// +optional
+	HelmRevision int32 `json:"helmRevision,omitempty"`
+	// AppliedAt is when it began to be applied.
+	AppliedAt metav1.Time `json:"appliedAt"`
+	// Summary counts its changes.
+	// +optional
+	Summary string `json:"summary,omitempty"`
+	// Health is Applying, Progressing, Healthy, Failed or Superseded.
+	Health Health `json:"health"`
+	// Message says why it failed, or what it waits for.
+	// +optional
+	Message string `json:"message,omitempty"`
+}
+
+// DeliveryPlan is what applying one revision would do. Secret values are masked in it.
+type DeliveryPlan struct {
+	// ID changes whenever the plan does.
+	ID string `json:"id"`
+	// Revision is what was fetched.
+	Revision SourceRevision `json:"revision"`
+	// Commit is the commit that brought it.
+	Commit Commit `json:"commit"`
+	// Summary counts the changes, as in "2 to create, 1 to change".
+	Summary string `json:"summary"`
+	// HelmAction is Install, Upgrade or Adopt if applying does that to the Helm release.
+	// +optional
+	HelmAction string `json:"helmAction,omitempty"`
+	// Changes are the objects that would be touched, in the order of applying.
+	// +listType=atomic
+	// +optional
+	Changes []Change `json:"changes,omitempty"`
+	// Unchanged is how many objects would be left as they are.
+	// +optional
+	Unchanged int32 `json:"unchanged,omitempty"`
+	// Refusals say why the plan cannot be applied, even if approved.
+	// +listType=atomic
+	// +optional
+	Refusals []string `json:"refusals,omitempty"`
+}
+
+// Action is what a plan does to an object.
+type Action string
+
+// The actions of a plan.
+const (
+	ActionCreate Action = "Create"
+	ActionChange Action = "Change"
+	// ActionReplace deletes the object and creates it again, because a field that cannot change has.
+	ActionReplace Action = "Replace"
+	ActionDelete  Action = "Delete"
+	// ActionAdopt takes over an object that exists.
+	ActionAdopt Action = "Adopt"
+)
+
+// Change is what a plan does to one object.
+type Change struct {
+	ObjectRef `json:",inline"`
+	// Action is Create, Change, Replace, Delete or Adopt.
+	Action Action `json:"action"`
+	// Fields are those that would change.
+	// +listType=atomic
+	// +optional
+	Fields []FieldChange `json:"fields,omitempty"`
+	// MoreFields is how many were left out, to keep the status small.
+	// +optional
+	MoreFields int32 `json:"moreFields,omitempty"`
+	// Rollouts names the RolloutPolicies, in the object's namespace, for which the change starts a run.
+	// +listType=atomic
+	// +optional
+	Rollouts []string `json:"rollouts,omitempty"`
+	// Restarts is true if the change replaces pods with no policy to guard them.
+	// +optional
+	Restarts bool `json:"restarts,omitempty"`
+	// Note says what else a reader should know.
+	// +optional
+	Note string `json:"note,omitempty"`
+}
+
+// FieldChange is the change of one field. Values are JSON, cut if long, or "(masked)".
+type FieldChange struct {
+	// Path is the field's path, as in spec.template.spec.containers[name=app].image.
+	Path string `json:"path"`
+	// From is its value in the cluster. It is left out if the field is added.
+	// +optional
+	From string `json:"from,omitempty"`
+	// To is its value in the source. It is left out if the field is removed.
+	// +optional
+	To string `json:"to,omitempty"`
+}
+
+// The reasons of a Delivery's conditions.
+const (
+	// ReasonHealthy and ReasonDrifted go with Ready.
+	ReasonHealthy = "Healthy"
+	ReasonDrifted = "Drifted"
+
+	// ReasonApplying, ReasonProgressing, ReasonAwaitingApply and ReasonPaused go with Reconciling.
+	ReasonApplying      = "Applying"
+	ReasonProgressing   = "Progressing"
+	ReasonAwaitingApply = "AwaitingApply"
+	ReasonPaused        = "Paused"
+
+	// ReasonSourceFailed and those after it go with Stalled.
+	ReasonSourceFailed = "SourceFailed"
+	ReasonRenderFailed = "RenderFailed"
+	ReasonForbidden    = "Forbidden"
+	ReasonDryRunFailed = "DryRunFailed"
+	ReasonRefused      = "Refused"
+	ReasonApplyFailed  = "ApplyFailed"
+	ReasonRolledBack   = "RolledBack"
+	ReasonUnhealthy    = "Unhealthy"
+)

@@ -1,0 +1,967 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: deliveries.perch.delivery
+spec:
+  group: perch.delivery
+  names:
+    categories:
+    - perch
+    kind: Delivery
+    listKind: DeliveryList
+    plural: deliveries
+    shortNames:
+    - dl
+    singular: delivery
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.sync
+      name: Sync
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .status.history[0].revision.source
+      name: Revision
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Why
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Delivery keeps manifests from Git or an OCI registry applied in the cluster.
+          Deleting it leaves all that it applied.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec says what to deliver, and how.
+            properties:
+              adopt:
+                description: Adopt allows objects, or a Helm release, that exist already
+                  to be taken over.
+                type: boolean
+              approvedPlan:
+                description: ApprovedPlan is the id of a plan to apply. `perch apply`
+                  sets it. Any other plan is not applied by it.
+                maxLength: 64
+                type: string
+              decryption:
+                description: Decryption opens files that SOPS encrypted for an age
+                  key.
+                properties:
+                  secretName:
+                    description: SecretName is a Secret in this namespace. Each of
+                      its keys that ends in .agekey holds age identities.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - secretName
+                type: object
+              helm:
+                description: Helm installs the folder as a chart.
+                properties:
+                  hookTimeout:
+                    description: HookTimeout is how long each of the chart's hooks
+                      may take. The default is 5m.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a number with a unit (ms, s, m or h), such as
+                        30s or 1h30m
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                  releaseName:
+                    description: ReleaseName is the release's name. The default is
+                      the Delivery's.
+                    maxLength: 53
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  values:
+                    description: Values win over those of the files.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFiles:
+                    description: ValuesFiles are paths from the root of valuesSource,
+                      or else of the source. A later file wins.
+                    items:
+                      maxLength: 1024
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  valuesSource:
+                    description: ValuesSource is a second source, which holds the
+                      values files.
+                    properties:
+                      git:
+                        description: Git is a Git repository.
+                        properties:
+                          branch:
+                            description: Branch follows a branch.
+                            maxLength: 255
+                            type: string
+                          commit:
+                            description: Commit stays on one commit.
+                            maxLength: 40
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write the whole commit id, 40 hexadecimal digits,
+                                as `git rev-parse` prints it
+                              rule: self.matches('^[0-9a-f]{40}$')
+                          secretName:
+                            description: |-
+                              SecretName is a Secret in this namespace. For HTTPS it has username and password, and may have
+                              ca.crt; for SSH it has identity and known_hosts.
+                            maxLength: 253
+                            type: string
+                          semver:
+                            description: Semver follows the highest tag in a range,
+                              such as ">=1.2.0 <2.0.0" or "1.x".
+                            maxLength: 255
+                            type: string
+                          tag:
+                            description: Tag follows a tag.
+                            maxLength: 255
+                            type: string
+                          url:
+                            description: URL is https://HOST/PATH, ssh://USER@HOST/PATH
+                              or USER@HOST:PATH. It holds no password.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'the url is shown in status and alerts: move
+                                its credentials to the Secret of secretName'
+                              rule: '!self.matches(''^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)'')'
+                        required:
+                        - url
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set only one of branch, tag, semver and commit
+                          rule: '[has(self.branch), has(self.tag), has(self.semver),
+                            has(self.commit)].filter(x, x).size() <= 1'
+                      oci:
+                        description: OCI is an artifact or a chart in a registry.
+                        properties:
+                          digest:
+                            description: Digest stays on one artifact.
+                            maxLength: 71
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'write sha256: and 64 hexadecimal digits'
+                              rule: self.matches('^sha256:[0-9a-f]{64}$')
+                          plainHTTP:
+                            description: PlainHTTP reaches the registry without TLS.
+                            type: boolean
+                          secretName:
+                            description: SecretName is a Secret in this namespace,
+                              with .dockerconfigjson or with username and password.
+                              It may have ca.crt.
+                            maxLength: 253
+                            type: string
+                          semver:
+                            description: Semver follows the highest tag in a range,
+                              such as ">=1.2.0 <2.0.0" or "1.x".
+                            maxLength: 255
+                            type: string
+                          tag:
+                            description: Tag follows a tag.
+                            maxLength: 128
+                            type: string
+                          url:
+                            description: URL is oci://HOST/REPOSITORY, with no tag.
+                            maxLength: 1024
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write oci://HOST/REPOSITORY, and give the tag
+                                or digest in its own field
+                              rule: self.matches('^oci://[^/@]+/[^:@]+$')
+                        required:
+                        - url
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set only one of tag, semver and digest
+                          rule: '[has(self.tag), has(self.semver), has(self.digest)].filter(x,
+                            x).size() <= 1'
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set one of git and oci
+                      rule: has(self.git) != has(self.oci)
+                type: object
+                x-kubernetes-validations:
+                - message: 'releaseName cannot change: delete this Delivery, which
+                    leaves its release, and create a new one'
+                  rule: has(self.releaseName) == has(oldSelf.releaseName) && (!has(self.releaseName)
+                    || self.releaseName == oldSelf.releaseName)
+              historyLimit:
+                description: HistoryLimit is how many revisions are remembered. The
+                  default is 10.
+                format: int32
+                maximum: 100
+                minimum: 1
+                type: integer
+              ignore:
+                description: Ignore lists fields that others may change. They are
+                  set when an object is created, and then left alone.
+                items:
+                  description: IgnoreRule picks fields of some objects.
+                  properties:
+                    fields:
+                      description: |-
+                        Fields are paths as a plan prints them, such as spec.replicas or
+                        spec.template.spec.containers[name=app].resources. Each covers all beneath it.
+                      items:
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    kind:
+                      description: Kind is the objects' kind. If left out, any.
+                      maxLength: 63
+                      type: string
+                    name:
+                      description: Name is the objects' name. If left out, any.
+                      maxLength: 253
+                      type: string
+                  required:
+                  - fields
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              images:
+                description: Images are followed to their newest tags within a range.
+                items:
+                  description: FollowedImage keeps an image on its highest tag within
+                    a range. Nothing is written back to the source.
+                  properties:
+                    helmValue:
+                      description: HelmValue is the chart's value that takes the tag,
+                        such as image.tag.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    name:
+                      description: Name is the image as the manifests write it, with
+                        no tag.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    plainHTTP:
+                      description: PlainHTTP reaches the registry without TLS.
+                      type: boolean
+                    secretName:
+                      description: SecretName is a Secret in this namespace, with
+                        .dockerconfigjson or with username and password. It may have
+                        ca.crt.
+                      maxLength: 253
+                      type: string
+                    semver:
+                      description: Semver is the range, such as ">=1.2.0 <2.0.0" or
+                        "1.x".
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  - semver
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              interval:
+                description: Interval is how often the source is polled. The default
+                  is 1m, and the least is 1s.
+                maxLength: 24
+                type: string
+                x-kubernetes-validations:
+                - message: write 1s or more, such as 1m
+                  rule: duration(self) >= duration('1s')
+                - message: write a number with a unit (ms, s, m or h), such as 30s
+                    or 1h30m
+                  rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+              path:
+                description: |-
+                  Path is the folder within the source. The default is its root. A folder with a kustomization
+                  is built with Kustomize; any other is read as plain YAML, subfolders too.
+                maxLength: 1024
+                type: string
+              paused:
+                description: Paused stops all writes to the objects. The plan is still
+                  kept up to date.
+                type: boolean
+              pinned:
+                description: Pinned delivers this revision in place of the source's
+                  newest. `perch undo` sets it.
+                properties:
+                  images:
+                    description: Images are the tags of the followed images.
+                    items:
+                      description: ImageTag is the tag that a followed image had.
+                      properties:
+                        name:
+                          description: Name is the image's name.
+                          type: string
+                        tag:
+                          description: Tag is its tag.
+                          type: string
+                      required:
+                      - name
+                      - tag
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  source:
+                    description: Source is the source's commit or digest.
+                    maxLength: 71
+                    minLength: 1
+                    type: string
+                  values:
+                    description: Values is the commit or digest of helm.valuesSource.
+                    maxLength: 71
+                    type: string
+                required:
+                - source
+                type: object
+              prune:
+                description: Prune deletes what this Delivery applied and the source
+                  no longer has, once no running version needs it.
+                type: boolean
+              selfHeal:
+                description: SelfHeal repairs drift from the applied revision without
+                  being asked.
+                type: boolean
+              serviceAccountName:
+                description: |-
+                  ServiceAccountName is the ServiceAccount, in this namespace, as which Perch reads the Secrets
+                  named here and applies the objects. Whoever writes the spec must be allowed to impersonate it.
+                maxLength: 253
+                minLength: 1
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              source:
+                description: Source is where the manifests or the chart are.
+                properties:
+                  git:
+                    description: Git is a Git repository.
+                    properties:
+                      branch:
+                        description: Branch follows a branch.
+                        maxLength: 255
+                        type: string
+                      commit:
+                        description: Commit stays on one commit.
+                        maxLength: 40
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write the whole commit id, 40 hexadecimal digits,
+                            as `git rev-parse` prints it
+                          rule: self.matches('^[0-9a-f]{40}$')
+                      secretName:
+                        description: |-
+                          SecretName is a Secret in this namespace. For HTTPS it has username and password, and may have
+                          ca.crt; for SSH it has identity and known_hosts.
+                        maxLength: 253
+                        type: string
+                      semver:
+                        description: Semver follows the highest tag in a range, such
+                          as ">=1.2.0 <2.0.0" or "1.x".
+                        maxLength: 255
+                        type: string
+                      tag:
+                        description: Tag follows a tag.
+                        maxLength: 255
+                        type: string
+                      url:
+                        description: URL is https://HOST/PATH, ssh://USER@HOST/PATH
+                          or USER@HOST:PATH. It holds no password.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'the url is shown in status and alerts: move its
+                            credentials to the Secret of secretName'
+                          rule: '!self.matches(''^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)'')'
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set only one of branch, tag, semver and commit
+                      rule: '[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x,
+                        x).size() <= 1'
+                  oci:
+                    description: OCI is an artifact or a chart in a registry.
+                    properties:
+                      digest:
+                        description: Digest stays on one artifact.
+                        maxLength: 71
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write sha256: and 64 hexadecimal digits'
+                          rule: self.matches('^sha256:[0-9a-f]{64}$')
+                      plainHTTP:
+                        description: PlainHTTP reaches the registry without TLS.
+                        type: boolean
+                      secretName:
+                        description: SecretName is a Secret in this namespace, with
+                          .dockerconfigjson or with username and password. It may
+                          have ca.crt.
+                        maxLength: 253
+                        type: string
+                      semver:
+                        description: Semver follows the highest tag in a range, such
+                          as ">=1.2.0 <2.0.0" or "1.x".
+                        maxLength: 255
+                        type: string
+                      tag:
+                        description: Tag follows a tag.
+                        maxLength: 128
+                        type: string
+                      url:
+                        description: URL is oci://HOST/REPOSITORY, with no tag.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write oci://HOST/REPOSITORY, and give the tag or
+                            digest in its own field
+                          rule: self.matches('^oci://[^/@]+/[^:@]+$')
+                    required:
+                    - url
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set only one of tag, semver and digest
+                      rule: '[has(self.tag), has(self.semver), has(self.digest)].filter(x,
+                        x).size() <= 1'
+                type: object
+                x-kubernetes-validations:
+                - message: set one of git and oci
+                  rule: has(self.git) != has(self.oci)
+              sync:
+                description: Sync is Manual, where each plan waits for `perch apply`,
+                  or Automatic. The default is Manual.
+                enum:
+                - Manual
+                - Automatic
+                type: string
+              webhook:
+                description: Webhook lets a signed request have the source polled
+                  at once.
+                properties:
+                  secretName:
+                    description: SecretName is a Secret in this namespace, whose key
+                      `token` the sender has too.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - secretName
+                type: object
+            required:
+            - serviceAccountName
+            - source
+            type: object
+            x-kubernetes-validations:
+            - message: 'helm cannot be added or removed: delete this Delivery, which
+                leaves its objects, and adopt them with a new one'
+              rule: has(self.helm) == has(oldSelf.helm)
+            - message: 'images[].helmValue names the value that takes the tag: set
+                it for a chart, and only for a chart'
+              rule: '!has(self.images) || self.images.all(i, has(i.helmValue) == has(self.helm))'
+          status:
+            default:
+              observedGeneration: -1
+            description: Status says what is applied, what would change, and why.
+            properties:
+              appliedPlan:
+                description: AppliedPlan is the id of the last plan that Perch began
+                  to apply.
+                type: string
+              conditions:
+                description: Conditions are Ready, Reconciling and Stalled. It is
+                  Ready once it is synced and its rollouts are promoted.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              drift:
+                description: Drift is how the cluster differs from the applied revision
+                  while a newer one waits. Otherwise the plan shows that.
+                items:
+                  description: Change is what a plan does to one object.
+                  properties:
+                    action:
+                      description: Action is Create, Change, Replace, Delete or Adopt.
+                      type: string
+                    apiVersion:
+                      description: APIVersion is its group and version.
+                      type: string
+                    fields:
+                      description: Fields are those that would change.
+                      items:
+                        description: FieldChange is the change of one field. Values
+                          are JSON, cut if long, or "(masked)".
+                        properties:
+                          from:
+                            description: From is its value in the cluster. It is left
+                              out if the field is added.
+                            type: string
+                          path:
+                            description: Path is the field's path, as in spec.template.spec.containers[name=app].image.
+                            type: string
+                          to:
+                            description: To is its value in the source. It is left
+                              out if the field is removed.
+                            type: string
+                        required:
+                        - path
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    kind:
+                      description: Kind is its kind.
+                      type: string
+                    moreFields:
+                      description: MoreFields is how many were left out, to keep the
+                        status small.
+                      format: int32
+                      type: integer
+                    name:
+                      description: Name is its name.
+                      type: string
+                    namespace:
+                      description: Namespace is its namespace, if it has one.
+                      type: string
+                    note:
+                      description: Note says what else a reader should know.
+                      type: string
+                    restarts:
+                      description: Restarts is true if the change replaces pods with
+                        no policy to guard them.
+                      type: boolean
+                    rollouts:
+                      description: Rollouts names the RolloutPolicies, in the object's
+                        namespace, for which the change starts a run.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - action
+                  - apiVersion
+                  - kind
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              history:
+                description: History lists the applied revisions, newest first.
+                items:
+                  description: DeliveredRevision is one entry of a Delivery's history.
+                  properties:
+                    appliedAt:
+                      description: AppliedAt is when it began to be applied.
+                      format: date-time
+                      type: string
+                    commit:
+                      description: 'Commit is the commit that brought it: that of
+                        helm.valuesSource if only the values moved.'
+                      properties:
+                        author:
+                          description: Author is who wrote it.
+                          type: string
+                        id:
+                          description: ID is the commit's id. For an artifact it is
+                            that of the commit it was made from, if it says, and else
+                            its digest.
+                          type: string
+                        ref:
+                          description: Ref is the branch or tag by which it was found.
+                          type: string
+                        subject:
+                          description: Subject is the first line of its message.
+                          type: string
+                      required:
+                      - id
+                      type: object
+                    content:
+                      description: Content identifies what was rendered. Commits that
+                        leave it the same are no new revision.
+                      type: string
+                    health:
+                      description: Health is Applying, Progressing, Healthy, Failed
+                        or Superseded.
+                      type: string
+                    helmRevision:
+                      description: HelmRevision is its number in `helm history`.
+                      format: int32
+                      type: integer
+                    message:
+                      description: Message says why it failed, or what it waits for.
+                      type: string
+                    number:
+                      description: Number counts the Delivery's revisions from 1.
+                      format: int64
+                      type: integer
+                    revision:
+                      description: Revision is what was fetched.
+                      properties:
+                        images:
+                          description: Images are the tags of the followed images.
+                          items:
+                            description: ImageTag is the tag that a followed image
+                              had.
+                            properties:
+                              name:
+                                description: Name is the image's name.
+                                type: string
+                              tag:
+                                description: Tag is its tag.
+                                type: string
+                            required:
+                            - name
+                            - tag
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-map-keys:
+                          - name
+                          x-kubernetes-list-type: map
+                        source:
+                          description: Source is the source's commit or digest.
+                          maxLength: 71
+                          minLength: 1
+                          type: string
+                        values:
+                          description: Values is the commit or digest of helm.valuesSource.
+                          maxLength: 71
+                          type: string
+                      required:
+                      - source
+                      type: object
+                    summary:
+                      description: Summary counts its changes.
+                      type: string
+                  required:
+                  - appliedAt
+                  - commit
+                  - content
+                  - health
+                  - number
+                  - revision
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              observedGeneration:
+                description: ObservedGeneration is the generation of the spec that
+                  this status describes.
+                format: int64
+                type: integer
+              observedRefresh:
+                description: ObservedRefresh is the last value of the annotation perch.delivery/refresh
+                  for which the source was polled.
+                type: string
+              plan:
+                description: Plan is what applying the source now would do. It is
+                  left out if none could be made.
+                properties:
+                  changes:
+                    description: Changes are the objects that would be touched, in
+                      the order of applying.
+                    items:
+                      description: Change is what a plan does to one object.
+                      properties:
+                        action:
+                          description: Action is Create, Change, Replace, Delete or
+                            Adopt.
+                          type: string
+                        apiVersion:
+                          description: APIVersion is its group and version.
+                          type: string
+                        fields:
+                          description: Fields are those that would change.
+                          items:
+                            description: FieldChange is the change of one field. Values
+                              are JSON, cut if long, or "(masked)".
+                            properties:
+                              from:
+                                description: From is its value in the cluster. It
+                                  is left out if the field is added.
+                                type: string
+                              path:
+                                description: Path is the field's path, as in spec.template.spec.containers[name=app].image.
+                                type: string
+                              to:
+                                description: To is its value in the source. It is
+                                  left out if the field is removed.
+                                type: string
+                            required:
+                            - path
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        kind:
+                          description: Kind is its kind.
+                          type: string
+                        moreFields:
+                          description: MoreFields is how many were left out, to keep
+                            the status small.
+                          format: int32
+                          type: integer
+                        name:
+                          description: Name is its name.
+                          type: string
+                        namespace:
+                          description: Namespace is its namespace, if it has one.
+                          type: string
+                        note:
+                          description: Note says what else a reader should know.
+                          type: string
+                        restarts:
+                          description: Restarts is true if the change replaces pods
+                            with no policy to guard them.
+                          type: boolean
+                        rollouts:
+                          description: Rollouts names the RolloutPolicies, in the
+                            object's namespace, for which the change starts a run.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - action
+                      - apiVersion
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  commit:
+                    description: Commit is the commit that brought it.
+                    properties:
+                      author:
+                        description: Author is who wrote it.
+                        type: string
+                      id:
+                        description: ID is the commit's id. For an artifact it is
+                          that of the commit it was made from, if it says, and else
+                          its digest.
+                        type: string
+                      ref:
+                        description: Ref is the branch or tag by which it was found.
+                        type: string
+                      subject:
+                        description: Subject is the first line of its message.
+                        type: string
+                    required:
+                    - id
+                    type: object
+                  helmAction:
+                    description: HelmAction is Install, Upgrade or Adopt if applying
+                      does that to the Helm release.
+                    type: string
+                  id:
+                    description: ID changes whenever the plan does.
+                    type: string
+                  refusals:
+                    description: Refusals say why the plan cannot be applied, even
+                      if approved.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  revision:
+                    description: Revision is what was fetched.
+                    properties:
+                      images:
+                        description: Images are the tags of the followed images.
+                        items:
+                          description: ImageTag is the tag that a followed image had.
+                          properties:
+                            name:
+                              description: Name is the image's name.
+                              type: string
+                            tag:
+                              description: Tag is its tag.
+                              type: string
+                          required:
+                          - name
+                          - tag
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      source:
+                        description: Source is the source's commit or digest.
+                        maxLength: 71
+                        minLength: 1
+                        type: string
+                      values:
+                        description: Values is the commit or digest of helm.valuesSource.
+                        maxLength: 71
+                        type: string
+                    required:
+                    - source
+                    type: object
+                  summary:
+                    description: Summary counts the changes, as in "2 to create, 1
+                      to change".
+                    type: string
+                  unchanged:
+                    description: Unchanged is how many objects would be left as they
+                      are.
+                    format: int32
+                    type: integer
+                required:
+                - commit
+                - id
+                - revision
+                - summary
+                type: object
+              resources:
+                description: Resources are the objects that this Delivery has applied.
+                  Nothing else is ever pruned.
+                items:
+                  description: Resource is one object that a Delivery has applied.
+                  properties:
+                    apiVersion:
+                      description: APIVersion is its group and version.
+                      type: string
+                    health:
+                      description: Health is Healthy, Progressing, Failed or Missing.
+                      type: string
+                    kind:
+                      description: Kind is its kind.
+                      type: string
+                    message:
+                      description: Message says why it is not healthy, or why it is
+                        not yet pruned.
+                      type: string
+                    name:
+                      description: Name is its name.
+                      type: string
+                    namespace:
+                      description: Namespace is its namespace, if it has one.
+                      type: string
+                    obsolete:
+                      description: Obsolete is true if the applied revision no longer
+                        has it.
+                      type: boolean
+                  required:
+                  - apiVersion
+                  - kind
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              sync:
+                description: Sync is Synced, OutOfSync, Drifted or Unknown.
+                type: string
+              syncs:
+                description: Syncs counts the plans that were applied.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name is used as a label value and a Helm release name:
+            shorten it to 53 characters'
+          rule: size(self.metadata.name) <= 53
+    served: true
+    storage: true
+    subresources:
+      status: {}
