@@ -27,6 +27,8 @@ type Options struct {
 	LogDir string
 	// GatewayThrottle is the least time between two of Traefik's reloads: 100ms if zero. Traefik's own default is 2s.
 	GatewayThrottle time.Duration
+	// Audit has the API server record what ServiceAccounts write, for Writes.
+	Audit bool
 }
 
 // A Cluster is a running lab. Its methods may be called from several goroutines.
@@ -41,6 +43,7 @@ type Cluster struct {
 	LogDir         string
 
 	dir       string
+	audited   bool
 	block     *loopback.Block
 	at        addresses
 	authority *pki.Authority
@@ -50,7 +53,7 @@ type Cluster struct {
 	end       context.CancelFunc
 	stop      sync.Once
 
-	controllerManager, prometheus *Process
+	apiServer, controllerManager, prometheus *Process
 
 	mu       sync.Mutex
 	cleanups []func()
@@ -75,7 +78,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 
-	c := &Cluster{LogDir: options.LogDir}
+	c := &Cluster{LogDir: options.LogDir, audited: options.Audit}
 	c.life, c.end = context.WithCancel(context.Background())
 	for _, step := range []func(context.Context) error{
 		c.makeDirectories,
@@ -118,6 +121,9 @@ func (c *Cluster) FreeAddress() (string, error) {
 	address, err := c.block.FreePort()
 	return address.String(), err
 }
+
+// FreeHost returns a loopback address that no pod has, for programs that must all listen on the same port.
+func (c *Cluster) FreeHost() string { return c.block.PodIP().String() }
 
 func (c *Cluster) onStop(cleanup func()) {
 	c.mu.Lock()

@@ -50,7 +50,7 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 	}
 
 	host := c.block.Host().String()
-	apiServer, err := c.launch(ctx, "kube-apiserver",
+	args := []string{
 		"--etcd-servers", etcdURL,
 		"--bind-address", host, "--advertise-address", host, "--secure-port", fmt.Sprint(c.at.apiServer.Port()),
 		"--tls-cert-file", c.path("server.crt"), "--tls-private-key-file", c.path("server.key"),
@@ -60,21 +60,32 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--kubelet-certificate-authority", c.path("ca.crt"), "--kubelet-preferred-address-types=InternalIP",
 		"--service-cluster-ip-range=127.96.0.0/16", "--endpoint-reconciler-type=none",
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-		"--enable-priority-and-fairness=false", "--profiling=false")
-	if err != nil {
+		"--enable-priority-and-fairness=false", "--profiling=false",
+	}
+	if c.audited {
+		if err := os.WriteFile(c.path("audit.yaml"), []byte(auditPolicy), 0o600); err != nil {
+			return err
+		}
+		args = append(args, "--audit-policy-file", c.path("audit.yaml"), "--audit-log-path", c.path(auditLog))
+	}
+	if c.apiServer, err = c.launch(ctx, "kube-apiserver", args...); err != nil {
 		return err
 	}
-	clientset, err := kubernetes.NewForConfig(c.Config)
-	if err != nil {
-		return err
-	}
-	if err := await(ctx, "the API server", apiServer, func() error {
-		return clientset.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
-	}); err != nil {
+	if err := c.awaitAPIServer(ctx); err != nil {
 		return err
 	}
 	c.Client, err = client.NewWithWatch(c.Config, client.Options{Scheme: scheme})
 	return err
+}
+
+func (c *Cluster) awaitAPIServer(ctx context.Context) error {
+	clientset, err := kubernetes.NewForConfig(c.Config)
+	if err != nil {
+		return err
+	}
+	return await(ctx, "the API server", c.apiServer, func() error {
+		return clientset.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	})
 }
 
 func (c *Cluster) startControllerManager(ctx context.Context) (err error) {

@@ -9,6 +9,8 @@ import (
 	"github.com/prometheus/client_golang/api"
 	promv1 "github.com/prometheus/client_golang/api/prometheus/v1"
 	"github.com/prometheus/common/model"
+
+	"github.com/perch-delivery/perch/e2e/lab/internal/programs"
 )
 
 const prometheusConfig = `global:
@@ -20,9 +22,17 @@ scrape_configs:
     static_configs: [{targets: ["%s"]}]
 `
 
+// nativeOnly goes on with the last job. Prometheus then keeps no classic series of the pods' histograms.
+const nativeOnly = "    scrape_native_histograms: true\n"
+
 func (c *Cluster) startPrometheus(ctx context.Context) (err error) {
-	file := c.path("prometheus.yaml")
-	if err := os.WriteFile(file, fmt.Appendf(nil, prometheusConfig, c.at.gatewayMetrics, c.at.podMetrics), 0o600); err != nil {
+	file, settings := c.path("prometheus.yaml"), fmt.Sprintf(prometheusConfig, c.at.gatewayMetrics, c.at.podMetrics)
+	if three, err := programs.Prometheus3(); err != nil {
+		return err
+	} else if three {
+		settings += nativeOnly
+	}
+	if err := os.WriteFile(file, []byte(settings), 0o600); err != nil {
 		return err
 	}
 	c.prometheus, err = c.launch(ctx, "prometheus",

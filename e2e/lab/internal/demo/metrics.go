@@ -30,13 +30,13 @@ func NewMetrics() *Metrics {
 			Name: "http_requests_total", Help: "HTTP requests answered.",
 		}, labels("code")),
 		durations: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "http_request_duration_seconds", Help: "Time to answer an HTTP request.", Buckets: Buckets,
+			Name: "http_request_duration_seconds", Help: "Time to answer an HTTP request.", Buckets: Buckets, NativeHistogramBucketFactor: 1.1,
 		}, labels()),
 		calls: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "grpc_server_handled_total", Help: "gRPC calls answered.",
 		}, labels("grpc_type", "grpc_service", "grpc_method", "grpc_code")),
 		callDuration: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "grpc_server_handling_seconds", Help: "Time to answer a gRPC call.", Buckets: Buckets,
+			Name: "grpc_server_handling_seconds", Help: "Time to answer a gRPC call.", Buckets: Buckets, NativeHistogramBucketFactor: 1.1,
 		}, labels("grpc_type", "grpc_service", "grpc_method")),
 		lag: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "consumer_lag", Help: "Messages waiting, as set by the lag knob.",

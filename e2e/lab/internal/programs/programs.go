@@ -61,6 +61,16 @@ func Path(ctx context.Context, name string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("no cache directory for the lab: set PERCH_LAB_CACHE: %w", err)
 	}
+	if name == "prometheus" {
+		if three, err := Prometheus3(); err != nil {
+			return "", err
+		} else if three {
+			return buildPrometheus3(ctx, cache)
+		}
+	}
+	if version := os.Getenv("PERCH_LAB_KUBERNETES"); version != "" && strings.HasPrefix(name, "kube-") {
+		p.environment = environment{"kubernetes", []string{"kubernetes-server=" + version}}
+	}
 	prefix := filepath.Join(cache, p.key())
 	if err := p.ensure(ctx, prefix); err != nil {
 		return "", err
