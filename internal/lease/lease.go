@@ -1,0 +1,142 @@
+// Package lease elects the replica that guards releases, and keeps a former leader from writing.
+package lease
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+)
+
+const (
+	// term is how long a standby waits for a renewal. It may notice the last one, and then the end
+	// of the term, up to 2.2 times retry late, so it takes over within 16.4 s of a crash.
+	term = 12 * time.Second
+	// patience is how long a leader goes on without a renewal. What is left of the term is for writes under way.
+	patience = 10 * time.Second
+	retry    = time.Second
+)
+
+var (
+	errLost   = errors.New("another replica has taken the lease")
+	errLapsed = errors.New("not sent, as this replica's lease has run out")
+)
+
+// Elect sets a manager's options to campaign for the lease that they name, and fences every client that is made
+// from cluster afterwards. Start the manager with the context returned, which ends if the lease goes to another.
+func Elect(ctx context.Context, cluster *rest.Config, options *manager.Options) (context.Context, error) {
+	stored, err := storedLock(cluster, options.LeaderElectionNamespace, options.LeaderElectionID)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	l := &lock{Interface: stored, clock: clock.RealClock{}, stop: stop}
+	cluster.Wrap(func(next http.RoundTripper) http.RoundTripper { return fence{l, next} })
+	options.LeaderElection, options.LeaderElectionReleaseOnCancel, options.LeaderElectionResourceLockInterface = true, true, l
+	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(term), new(patience), new(retry)
+	return ctx, nil
+}
+
+// Outcome adds the loss of the lease to the error of a manager, which takes the end of its context for a clean stop.
+func Outcome(ctx context.Context, err error) error {
+	if errors.Is(context.Cause(ctx), errLost) {
+		return errLost
+	}
+	return err
+}
+
+func storedLock(cluster *rest.Config, namespace, name string) (resourcelock.Interface, error) {
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	holder := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}
+	return resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, namespace, name, holder, cluster, patience)
+}
+
+// lock notes what the elector learns. Left to itself, an elector that wakes from a
+// pause leads for all its patience, even once it has read that another holds the lease.
+type lock struct {
+	resourcelock.Interface
+	clock clock.PassiveClock
+	stop  context.CancelCauseFunc
+
+	mu sync.Mutex
+	// renewed is when the last renewal was sent. It is zero until this replica has led.
+	renewed time.Time
+	// over means that this replica has led, and will not again.
+	over bool
+}
+
+func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := l.Interface.Get(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil && !l.renewed.IsZero() && record.HolderIdentity != l.Identity() {
+		l.over = true
+		l.stop(errLost)
+	}
+	return record, raw, err
+}
+
+func (l *lock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.store(ctx, record, l.Interface.Create)
+}
+
+func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.store(ctx, record, l.Interface.Update)
+}
+
+func (l *lock) store(ctx context.Context, record resourcelock.LeaderElectionRecord, write func(context.Context, resourcelock.LeaderElectionRecord) error) error {
+	l.mu.Lock()
+	over := l.over
+	l.mu.Unlock()
+	if over {
+		return errLost // On its way out, the elector would release a lease that is another's.
+	}
+	sent := l.clock.Now()
+	if err := write(ctx, record); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.renewed, l.over = sent, record.HolderIdentity != l.Identity()
+	return nil
+}
+
+// lapsed is false for a standby, which runs no controller and writes only for the webhooks.
+func (l *lock) lapsed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.over || !l.renewed.IsZero() && l.clock.Since(l.renewed) >= patience
+}
+
+// fence refuses the writes of a replica that another may have replaced.
+type fence struct {
+	lock *lock
+	next http.RoundTripper
+}
+
+func (f fence) RoundTrip(request *http.Request) (*http.Response, error) {
+	// A review is posted, but stores nothing.
+	reads := request.Method == http.MethodGet || strings.Contains(request.URL.Path, "/apis/authorization.k8s.io/")
+	if reads || !f.lock.lapsed() {
+		return f.next.RoundTrip(request)
+	}
+	if request.Body != nil {
+		request.Body.Close()
+	}
+	return nil, errLapsed
+}
+
+// WrappedRoundTripper lets client-go reach the connections beneath.
+func (f fence) WrappedRoundTripper() http.RoundTripper { return f.next }
