@@ -28,6 +28,7 @@ import (
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/hooks"
 	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/lease"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/internal/telemetry"
 	"github.com/perch-delivery/perch/rollout/internal/admit"
@@ -70,7 +71,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), config.AddToScheme(scheme), gatewayv1.Install(scheme), gatewayv1beta1.Install(scheme)); err != nil {
 		return err
 	}
-	mgr, err := manager.New(cluster, manager.Options{
+	settings := manager.Options{
 		Scheme:        scheme,
 		Client:        client.Options{FieldOwner: stamp.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
 		WebhookServer: server.Server,
@@ -78,8 +79,16 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 
 		HealthProbeBindAddress: options.HealthAddress,
 
-		LeaderElection: true, LeaderElectionID: stamp.Installation, LeaderElectionNamespace: options.Namespace, LeaderElectionReleaseOnCancel: true,
-	})
+		LeaderElectionID: stamp.Installation, LeaderElectionNamespace: options.Namespace,
+	}
+	if ctx, err = lease.Elect(ctx, cluster, &settings); err != nil {
+		return err
+	}
+	// This one is behind the lease's fence, as the manager's clients are.
+	if clientset, err = kubernetes.NewForConfig(cluster); err != nil {
+		return err
+	}
+	mgr, err := manager.New(cluster, settings)
 	if err != nil {
 		return err
 	}
@@ -101,7 +110,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	); err != nil {
 		return err
 	}
-	return mgr.Start(ctx)
+	return lease.Outcome(ctx, mgr.Start(ctx))
 }
 
 // introduce returns the controller's user name, and makes sure that its namespace exists.
