@@ -41,6 +41,7 @@ ports:
   health: 8081
   metrics: 8080
   dashboard: 8780
+  delivery: 9080
 
 metrics:
   # Serve Perch's own metrics, without authentication, on the metrics port.
@@ -55,11 +56,26 @@ resources:
 
 # More flags for the controller.
 extraArgs: []
-# For the controller and the dashboard: HTTPS_PROXY, say, or SSL_CERT_FILE with a mounted bundle,
+# For the controllers and the dashboard: HTTPS_PROXY, say, or SSL_CERT_FILE with a mounted bundle,
 # which takes the place of the public certificate authorities that are built in.
 env: []
 volumes: []
 volumeMounts: []
+
+# perch delivery-controller, which looks after Deliveries. Leave it off if Flux, Argo CD or a pipeline applies your manifests.
+# It may impersonate every ServiceAccount. To receive webhooks, give the Service perch-delivery a route that ends TLS.
+delivery:
+  enabled: false
+  # One leads.
+  replicas: 1
+  # Patterns for the URLs that a Delivery may name, such as "https://git.example.com/platform/*". Empty allows any.
+  allowedSources: []
+  # The most that one source may hold, such as 50Mi. Empty leaves the program's default.
+  maxSourceSize: ""
+  extraArgs: []
+  # Sources are held in memory.
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
 
 # perch dashboard, behind the Service perch-dashboard. Give it a route that ends TLS at the url.
 dashboard:

@@ -106,7 +106,7 @@ rules:
       {{- end }}
     verbs: [impersonate]
   - apiGroups: [perch.delivery]
-    resources: [rolloutpolicies]
+    resources: [rolloutpolicies, deliveries]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

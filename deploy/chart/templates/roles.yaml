@@ -12,7 +12,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [perch.delivery]
-    resources: [rolloutpolicies, rolloutruns, alertchannels, metricsources]
+    resources: [rolloutpolicies, rolloutruns, alertchannels, metricsources, deliveries]
     verbs: [get, list, watch]
 {{- end }}
 {{ include "perch.role" (list . "perch-viewer" "view") }}
@@ -24,7 +24,8 @@ rules:
 ---
 {{ include "perch.role" (list . "perch-editor" "edit") }}
   - apiGroups: [perch.delivery]
-    resources: [rolloutpolicies, alertchannels]
+    # Admission also asks whoever writes a Delivery's spec for the right to impersonate its ServiceAccount.
+    resources: [rolloutpolicies, alertchannels, deliveries]
     verbs: [create, update, patch, delete]
   - apiGroups: [perch.delivery]
     resources: [rolloutruns]

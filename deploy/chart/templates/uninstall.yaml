@@ -49,7 +49,7 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [perch]
+    resourceNames: [perch, perch-delivery]
     verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -60,11 +60,11 @@ metadata:
 rules:
   - apiGroups: [apps]
     resources: [deployments/scale]
-    resourceNames: [perch]
+    resourceNames: [perch, perch-delivery]
     verbs: [get, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [perch]
+    resourceNames: [perch, perch-delivery]
     verbs: [get, delete]
 {{- range list "ClusterRole" "Role" }}
 ---

@@ -1,0 +1,167 @@
+{{- /* The brackets are for an upgrade with --reuse-values, which may have no such key. */}}
+{{- if (.Values.delivery).enabled }}
+{{- $delivery := .Values.delivery }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: perch-delivery
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+spec:
+  replicas: {{ $delivery.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{ include "perch.selector" "delivery" }}
+  template:
+    metadata: {{- include "perch.podMetadata" (list . "delivery") | nindent 6 }}
+    spec:
+      serviceAccountName: perch-delivery
+      {{- include "perch.pod" . | nindent 6 }}
+      containers:
+        - name: delivery
+          {{- include "perch.container" . | nindent 10 }}
+          args:
+            - delivery-controller
+            - --namespace={{ .Release.Namespace }}
+            - "--webhook-address=[$(POD_IP)]:{{ .Values.ports.delivery }}"
+            - "--health-address=[$(POD_IP)]:{{ .Values.ports.health }}"
+            {{- if .Values.metrics.enabled }}
+            - "--metrics-address=[$(POD_IP)]:{{ .Values.ports.metrics }}"
+            {{- end }}
+            {{- range $delivery.allowedSources }}
+            - {{ print "--allowed-sources=" . | quote }}
+            {{- end }}
+            {{- with $delivery.maxSourceSize }}
+            - {{ print "--max-source-size=" . | quote }}
+            {{- end }}
+            {{- range $delivery.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: webhook, containerPort: {{ .Values.ports.delivery }}}
+            - {name: health, containerPort: {{ .Values.ports.health }}}
+            {{- if .Values.metrics.enabled }}
+            - {name: metrics, containerPort: {{ .Values.ports.metrics }}}
+            {{- end }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            failureThreshold: 6
+          resources: {{ toJson $delivery.resources }}
+          volumeMounts: {{ toJson .Values.volumeMounts }}
+      volumes: {{ toJson .Values.volumes }}
+---
+# It takes POST /hooks/NAMESPACE/NAME, in plain HTTP.
+apiVersion: v1
+kind: Service
+metadata:
+  name: perch-delivery
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+spec:
+  selector: {{ include "perch.selector" "delivery" }}
+  ports:
+    - {name: http, port: {{ .Values.ports.delivery }}, targetPort: webhook}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: perch-delivery
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: perch-delivery
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [perch.delivery]
+    resources: [deliveries]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [perch.delivery]
+    resources: [deliveries/status]
+    verbs: [update, patch]
+  # Secrets are read and objects are written as each Delivery's own ServiceAccount.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]
+  - apiGroups: [perch.delivery]
+    resources: [rolloutpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [perch-delivery]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: perch-delivery
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "perch.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [perch-delivery]
+    verbs: [get, update]
+  # Leader election reports through the older API.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  name: perch-delivery
+  {{- if eq . "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "perch.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: perch-delivery}
+subjects:
+  - {kind: ServiceAccount, name: perch-delivery, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
+{{- if and .Values.metrics.enabled .Values.metrics.podMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: perch-delivery
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge (dict) .Values.metrics.podMonitor.labels (include "perch.labels" . | fromYaml) | toYaml | nindent 4 }}
+spec:
+  # With no jobLabel, its job is not the rollout controller's, whose absence it would hide.
+  selector:
+    matchLabels: {{ include "perch.selector" "delivery" }}
+  podMetricsEndpoints:
+    # The label namespace is the Delivery's, not the controller's.
+    - {port: metrics, honorLabels: true}
+{{- end }}
+{{- end }}
