@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
 
 	"github.com/perch-delivery/perch/internal/ownership"
 	"github.com/perch-delivery/perch/internal/stamp"
@@ -38,13 +39,37 @@ type record struct {
 	Owners []metav1.ManagedFieldsEntry `json:"owners,omitempty"`
 }
 
+// parsed holds recent records by their text, since one pass of the controller reads each dozens of times.
+var parsed = lru.New(1024)
+
+// maxRemembered is the longest text that parsed keeps.
+const maxRemembered = 4 << 10
+
 // readRecord treats an annotation that does not parse as one that records no edit.
+// What the record points to is shared: replace it, and never edit it.
 func readRecord(obj metav1.Object) record {
-	var r record
-	if json.Unmarshal([]byte(obj.GetAnnotations()[stamp.Traffic]), &r) != nil {
+	text := annotation(obj)
+	if text == "" {
 		return record{}
 	}
+	if r, found := parsed.Get(text); found {
+		return r.(record)
+	}
+	var r record
+	if json.Unmarshal([]byte(text), &r) != nil {
+		return record{}
+	}
+	if len(text) <= maxRemembered {
+		parsed.Add(text, r)
+	}
 	return r
+}
+
+func annotation(obj metav1.Object) string {
+	if route, ok := obj.(*unstructured.Unstructured); ok {
+		return node(route.Object).child("metadata").child("annotations").text(stamp.Traffic) // GetAnnotations copies them all.
+	}
+	return obj.GetAnnotations()[stamp.Traffic]
 }
 
 func (r record) write(obj metav1.Object) {

@@ -81,7 +81,7 @@ func (w *Webhooks) reserve(ctx context.Context, req admission.Request, key clien
 	if err := w.Live.List(ctx, &budgets, client.InNamespace(key.Namespace)); err != nil {
 		return "", err
 	}
-	refusal, record := judgeEviction(run, dep, pods.Items, budgets.Items, req.Name, w.Clock.Now())
+	refusal, record := judgeEviction(run, dep, workload.AllPods(pods.Items), budgets.Items, req.Name, w.Clock.Now())
 	if !record || dryRun(req) {
 		return refusal, nil
 	}
@@ -91,7 +91,7 @@ func (w *Webhooks) reserve(ctx context.Context, req admission.Request, key clien
 // judgeEviction says why a pod must stay for now, and reports whether it noted the request in the run's status.
 func judgeEviction(run *config.RolloutRun, dep *appsv1.Deployment, pods workload.Pods, budgets []policyv1.PodDisruptionBudget, name string, now time.Time) (string, bool) {
 	ready := pods.Ready()
-	i := slices.IndexFunc(ready, func(p corev1.Pod) bool { return p.Name == name })
+	i := slices.IndexFunc(ready, func(p *corev1.Pod) bool { return p.Name == name })
 	if i < 0 {
 		return "", false
 	}
@@ -104,7 +104,7 @@ func judgeEviction(run *config.RolloutRun, dep *appsv1.Deployment, pods workload
 	status.Evictions = slices.DeleteFunc(status.Evictions, func(e config.Eviction) bool {
 		return e.Pod == name || now.Sub(e.At.Time) > decide.EvictionMemory
 	})
-	left := slices.DeleteFunc(ready, func(p corev1.Pod) bool {
+	left := slices.DeleteFunc(ready, func(p *corev1.Pod) bool {
 		return p.Name == name || p.Labels[workload.HashLabel] != hash ||
 			slices.ContainsFunc(status.Evictions, func(e config.Eviction) bool { return e.Pod == p.Name && e.Allowed })
 	}).Count()
@@ -116,7 +116,7 @@ func judgeEviction(run *config.RolloutRun, dep *appsv1.Deployment, pods workload
 }
 
 // needed is how many ready pods the pod's side must keep.
-func needed(run *config.RolloutRun, dep *appsv1.Deployment, pod corev1.Pod, budgets []policyv1.PodDisruptionBudget) (side string, pods int32) {
+func needed(run *config.RolloutRun, dep *appsv1.Deployment, pod *corev1.Pod, budgets []policyv1.PodDisruptionBudget) (side string, pods int32) {
 	replicas, weight := workload.Replicas(dep), run.Status.Weight
 	switch pod.Labels[workload.HashLabel] {
 	case run.Spec.Candidate.Hash:

@@ -17,8 +17,12 @@ const measureEvery = 5 * time.Second
 
 // Question is what the analysis should be judging now. There is none unless the candidate has traffic and pods to take it.
 func Question(w *World) (judge.Request, bool) {
-	d := newDecision(w)
-	if d.run == nil || d.dep == nil || d.run.Status.Verdict != nil || d.run.Status.ServingStep == 0 || d.pods(d.candidate()).Ready().Count() == 0 {
+	run := w.Run()
+	if run == nil || run.Status.Verdict != nil || run.Status.ServingStep == 0 {
+		return judge.Request{}, false
+	}
+	d := &decision{World: w, spec: w.Spec(), dep: w.Subject(), policy: w.Policy, run: run} // It only reads.
+	if d.dep == nil || d.pods(d.candidate()).Ready().Count() == 0 {
 		return judge.Request{}, false
 	}
 	status := d.run.Status

@@ -27,7 +27,8 @@ func (d *decision) stampConfig() ([]config.ConfigCopy, bool) {
 		if !exist {
 			return nil, false
 		}
-		accepted.Config = copies
+		d.acceptConfig(copies)
+		accepted = d.policy.Status.Accepted
 	}
 	copies, exist := d.snapshot(d.dep.Spec.Template)
 	if !exist {
@@ -133,6 +134,15 @@ func (d *decision) newCopy(original client.Object, name string) client.Object {
 	return obj
 }
 
+func (d *decision) freeze(rs *appsv1.ReplicaSet, copies []config.ConfigCopy) bool {
+	return len(copies) == 0 && !workload.Frozen(rs) ||
+		change(d, rs, "keep the accepted configuration", func(rs *appsv1.ReplicaSet) { workload.Freeze(rs, copies) })
+}
+
+func (d *decision) thaw(rs *appsv1.ReplicaSet, why string) bool {
+	return !workload.Frozen(rs) || change(d, rs, why, workload.Thaw)
+}
+
 // tidyConfig gives old ReplicaSets their own templates back, and deletes the copies that are neither in keep nor in use.
 func (d *decision) tidyConfig(keep []config.ConfigCopy) bool {
 	if d.ConfigForbidden {
@@ -147,10 +157,10 @@ func (d *decision) tidyConfig(keep []config.ConfigCopy) bool {
 		if workload.Active(rs) {
 			needed = append(needed, workload.References(rs.Spec.Template.Spec)...)
 		} else {
-			done = change(d, rs, "it no longer needs its configuration", workload.Thaw) && done
+			done = d.thaw(rs, "it no longer needs its configuration") && done
 		}
 	}
-	for _, pod := range workload.Pods(d.Pods).Live() {
+	for _, pod := range workload.AllPods(d.Pods).Live() {
 		needed = append(needed, workload.References(pod.Spec)...)
 	}
 	for _, kind := range []string{workload.ConfigMap, workload.Secret} {
@@ -162,7 +172,7 @@ func (d *decision) tidyConfig(keep []config.ConfigCopy) bool {
 		}
 	}
 	if done && !d.spec.TrackConfig {
-		d.policy.Status.Accepted.Config = nil
+		d.acceptConfig(nil)
 	}
 	return done
 }

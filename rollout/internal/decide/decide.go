@@ -10,7 +10,6 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,7 +23,8 @@ type decision struct {
 	spec config.RolloutPolicySpec
 	// dep is the subject, or nil.
 	dep *appsv1.Deployment
-	// policy and run are private copies, whose status the pass edits. run is nil between releases.
+	// policy and run are copies, of which the pass edits only the status. run is nil between releases.
+	// The policy's Accepted and Rejected are still the World's: replace them, and never edit them.
 	policy *config.RolloutPolicy
 	run    *config.RolloutRun
 	// marks are the run's, or between releases the policy's.
@@ -49,9 +49,15 @@ func Decide(w *World) Plan {
 }
 
 func newDecision(w *World) *decision {
-	d := &decision{World: w, spec: w.Spec(), dep: w.Subject(), policy: w.Policy.DeepCopy(), run: w.Run().DeepCopy()}
+	d := &decision{World: w, spec: w.Spec(), dep: w.Subject(), policy: new(*w.Policy)}
+	status := w.Policy.Status
+	status.Accepted, status.Rejected = nil, nil
+	status.DeepCopyInto(&d.policy.Status)
+	d.policy.Status.Accepted, d.policy.Status.Rejected = w.Policy.Status.Accepted, w.Policy.Status.Rejected
 	d.marks = &d.policy.Status.Marks
-	if d.run != nil {
+	if run := w.Run(); run != nil {
+		d.run = new(*run)
+		run.Status.DeepCopyInto(&d.run.Status)
 		d.marks = &d.run.Status.Marks
 	}
 	return d
@@ -74,16 +80,29 @@ func (d *decision) betweenReleases() {
 }
 
 func (d *decision) finish() Plan {
-	if !d.Gone && !equality.Semantic.DeepEqual(d.policy.Status, d.Policy.Status) {
+	if !d.Gone && !samePolicyStatus(&d.policy.Status, &d.Policy.Status) {
 		d.plan.Policy = d.policy
 	}
-	if d.run != nil && !equality.Semantic.DeepEqual(d.run.Status, d.Run().Status) {
+	if d.run != nil && !sameRunStatus(&d.run.Status, &d.Run().Status) {
 		d.plan.Run = d.run
-		was, is := d.Run().Status, d.run.Status
-		is.Measurements, is.MeasuredAt, is.Evidence, is.Timeline = was.Measurements, was.MeasuredAt, was.Evidence, was.Timeline
-		d.plan.Routine = d.plan.Policy == nil && len(d.plan.Actions) == 0 && equality.Semantic.DeepEqual(was, is)
+		d.plan.Routine = d.plan.Policy == nil && len(d.plan.Actions) == 0 && sameButForFigures(&d.Run().Status, d.run.Status)
 	}
 	return d.plan
+}
+
+// accept makes a revision the stable one.
+func (d *decision) accept(r config.Revision) {
+	if was := d.policy.Status.Accepted; was == nil || !sameRevision(was, &r) {
+		d.policy.Status.Accepted = r.DeepCopy()
+	}
+}
+
+// acceptConfig records which copies the stable version's configuration is kept in.
+func (d *decision) acceptConfig(copies []config.ConfigCopy) {
+	if was := d.policy.Status.Accepted; !slices.Equal(was.Config, copies) {
+		d.policy.Status.Accepted = was.DeepCopy()
+		d.policy.Status.Accepted.Config = copies
+	}
 }
 
 func (d *decision) pruneHistory() {
@@ -101,9 +120,13 @@ func (d *decision) do(verb Verb, obj client.Object, why string) {
 
 // change plans an update if edit makes a difference, and reports whether the object is already as wanted.
 func change[T client.Object](d *decision, obj T, why string, edit func(T)) bool {
+	return changeIf(d, obj, why, func(after T) bool { edit(after); return true })
+}
+
+// changeIf is change for an edit that returns false when it has touched nothing.
+func changeIf[T client.Object](d *decision, obj T, why string, edit func(T) bool) bool {
 	after := obj.DeepCopyObject().(T)
-	edit(after)
-	if equality.Semantic.DeepEqual(obj, after) {
+	if !edit(after) || sameObject(obj, after) {
 		return true
 	}
 	d.plan.Actions = append(d.plan.Actions, Action{Verb: Update, Object: after, Before: obj, Why: why})

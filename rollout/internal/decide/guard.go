@@ -63,15 +63,15 @@ func (d *decision) rest(copies []config.ConfigCopy) {
 	if !d.unhold() {
 		return
 	}
-	accepted := d.policy.Status.Accepted
 	if current := d.current(); current != nil {
-		kept := accepted.Config
-		*accepted = workload.RevisionOf(current)
-		accepted.Config = kept
+		revision := workload.RevisionOf(current)
+		revision.Config = d.policy.Status.Accepted.Config
+		d.accept(revision)
 	}
 	if d.running() != nil {
 		d.tidyConfig(copies)
 	}
+	accepted := d.policy.Status.Accepted
 	if p := d.problem(); p != nil {
 		d.stalled(p.reason, "%s. Until then, a new version would be held", p.message)
 		return
@@ -84,11 +84,14 @@ func (d *decision) rest(copies []config.ConfigCopy) {
 
 // unhold takes Perch's pause away, and only Perch's. The caller has seen that the template is accepted.
 func (d *decision) unhold() bool {
-	if stable := d.stable(); stable != nil && !change(d, stable, "use the live configuration again", workload.Thaw) {
+	if stable := d.stable(); stable != nil && !d.thaw(stable, "use the live configuration again") {
 		return false
 	}
 	if workload.Held(d.dep) && workload.MarkedFailed(d.dep) {
 		return false // Reporting clears it. Once unpaused, it would stay.
+	}
+	if _, marked := d.dep.Annotations[stamp.Held]; !marked {
+		return true
 	}
 	return change(d, d.dep, "its template is accepted", func(dep *appsv1.Deployment) {
 		dep.Spec.Paused = workload.PausedByUser(dep)
@@ -110,23 +113,25 @@ func (d *decision) acceptBypass() {
 // considerRelease deals with a paused Deployment whose template is not the accepted one.
 func (d *decision) considerRelease(copies []config.ConfigCopy) {
 	settled := d.protectStable()
-	candidate := workload.NewRevision(d.dep)
-	candidate.Config = copies
-	rejected, p := d.policy.Status.Rejected, d.problem()
-	switch {
-	case rejected != nil:
+	candidate := strings.Join(workload.Images(&d.dep.Spec.Template), ", ")
+	if rejected := d.policy.Status.Rejected; rejected != nil {
 		d.stalled(reasonRolledBack, "%s was rolled back by run %s: %s. %s is serving. Deploy a fix, or run %s or %s",
-			images(candidate), rejected.Run, rejected.Message, images(*d.policy.Status.Accepted), d.command("undo"), d.command("retry"))
+			candidate, rejected.Run, rejected.Message, images(*d.policy.Status.Accepted), d.command("undo"), d.command("retry"))
+		return
+	}
+	switch p := d.problem(); {
 	case workload.PausedByUser(d.dep):
-		d.ready("PausedByUser", "Deployment %s is paused by its user: the release of %s starts when it is resumed", d.dep.Name, images(candidate))
+		d.ready("PausedByUser", "Deployment %s is paused by its user: the release of %s starts when it is resumed", d.dep.Name, candidate)
 	case p != nil:
-		d.stalled(p.reason, "%s is held: %s", images(candidate), p.message)
+		d.stalled(p.reason, "%s is held: %s", candidate, p.message)
 	case settled:
-		d.startRun(candidate)
+		d.startRun(copies)
 	}
 }
 
-func (d *decision) startRun(candidate config.Revision) {
+func (d *decision) startRun(copies []config.ConfigCopy) {
+	candidate := workload.NewRevision(d.dep)
+	candidate.Config = copies
 	number := d.policy.Status.Runs + 1
 	run := &config.RolloutRun{
 		ObjectMeta: metav1.ObjectMeta{

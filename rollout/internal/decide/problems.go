@@ -143,9 +143,10 @@ func (d *decision) otherWorkload(service *corev1.Service) string {
 			return "Deployment " + other.Name
 		}
 	}
-	for _, pod := range workload.Pods(d.Pods).Live() {
-		switch owner := metav1.GetControllerOf(&pod); {
-		case !selects(service, pod.Labels):
+	selector := traffic.Selector(service)
+	for _, pod := range workload.AllPods(d.Pods).Live() {
+		switch owner := metav1.GetControllerOfNoCopy(pod); {
+		case !matches(selector, pod.Labels):
 		case owner == nil:
 			return "pod " + pod.Name
 		case owner.Kind == "Job":

@@ -89,7 +89,8 @@ func (d *decision) finishPromotion() {
 		}
 		return
 	}
-	d.policy.Status.Accepted, d.policy.Status.Rejected = d.run.Spec.Candidate.DeepCopy(), nil
+	d.accept(d.run.Spec.Candidate)
+	d.policy.Status.Rejected = nil
 	if !d.handOver() {
 		return
 	}

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"unicode/utf8"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -92,8 +93,11 @@ func (d *decision) tellKubectl() {
 	if d.dep == nil || d.guarded() == nil || !workload.Held(d.dep) || d.leaving() && !d.templateAccepted() || d.updates(d.dep) {
 		return
 	}
-	after, now := d.dep.DeepCopy(), metav1.NewTime(d.Now)
 	failed := d.state.condition == config.ConditionStalled
+	if !failed && !workload.MarkedFailed(d.dep) {
+		return
+	}
+	after, now := d.dep.DeepCopy(), metav1.NewTime(d.Now)
 	if failed && workload.MarkFailed(after, "Perch: "+d.state.message, now) || !failed && workload.ClearFailed(after, now) {
 		d.plan.Actions = append(d.plan.Actions, Action{Verb: UpdateStatus, Object: after, Before: d.dep, Why: d.state.reason})
 	}
@@ -114,8 +118,8 @@ const maxMessage = 2000
 // SetState makes one of a policy's three conditions the true one. kstatus takes whichever of
 // Reconciling and Stalled it meets first, so the two are never there together.
 func SetState(policy *config.RolloutPolicy, condition, reason, message string, now metav1.Time) {
-	if runes := []rune(message); len(runes) > maxMessage {
-		message = string(runes[:maxMessage]) + "…"
+	if utf8.RuneCountInString(message) > maxMessage {
+		message = string([]rune(message)[:maxMessage]) + "…"
 	}
 	conditions := &policy.Status.Conditions
 	for _, kind := range []string{config.ConditionReady, config.ConditionReconciling, config.ConditionStalled} {

@@ -38,13 +38,13 @@ func (d *decision) shift(step steps.Step) (done bool, err error) {
 		if step.Kind == "" {
 			why = "restore the user's rules"
 		}
-		done = change(d, route, why, func(route *unstructured.Unstructured) {
+		done = changeIf(d, route, why, func(route *unstructured.Unstructured) bool {
 			changed, shiftErr := traffic.Shift(route, split)
 			if shiftErr != nil {
 				err = shiftErr
-			} else if !changed {
-				traffic.HandBack(route)
+				return false
 			}
+			return changed || traffic.HandBack(route)
 		}) && done
 	}
 	return done && err == nil, err

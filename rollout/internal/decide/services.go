@@ -43,11 +43,7 @@ func (d *decision) pin(hash string) bool {
 		} else if service.Annotations[stamp.Traffic] == "" && !slices.Contains(fronts, service) {
 			continue
 		}
-		done = change(d, service, why, func(s *corev1.Service) {
-			if !traffic.Pin(s, d.policy.Name, want) {
-				traffic.HandBack(s)
-			}
-		}) && done
+		done = changeIf(d, service, why, func(s *corev1.Service) bool { return traffic.Pin(s, d.policy.Name, want) || traffic.HandBack(s) }) && done
 	}
 	return done
 }

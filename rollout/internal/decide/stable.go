@@ -48,7 +48,7 @@ func (d *decision) protectStable() bool {
 		return false
 	case stable == nil:
 		return done
-	case !change(d, stable, "keep the accepted configuration", func(rs *appsv1.ReplicaSet) { workload.Freeze(rs, accepted.Config) }):
+	case !d.freeze(stable, accepted.Config):
 		return false
 	case len(others) > 0:
 		d.settle(stable, others[0])
@@ -58,6 +58,9 @@ func (d *decision) protectStable() bool {
 }
 
 func (d *decision) holdsTemplate(rs *appsv1.ReplicaSet) bool {
+	if !workload.Frozen(rs) {
+		return workload.SameTemplate(rs.Spec.Template, d.dep.Spec.Template)
+	}
 	return workload.SameTemplate(workload.RevisionOf(rs).Template, d.dep.Spec.Template)
 }
 

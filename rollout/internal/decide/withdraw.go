@@ -98,7 +98,7 @@ func (d *decision) stop(sets []*appsv1.ReplicaSet, pods workload.Pods) bool {
 	stopped := true
 	for _, rs := range sets {
 		if workload.Size(rs) > 0 && d.run != nil && d.run.Status.Verdict.Outcome == config.PhaseRolledBack {
-			d.plan.Actions = append(d.plan.Actions, Action{Verb: KeepLogs, Object: d.Run(), Pods: pods, Why: "its pods are about to go"})
+			d.plan.Actions = append(d.plan.Actions, Action{Verb: KeepLogs, Object: d.Run(), Pods: pods.Values(), Why: "its pods are about to go"})
 		}
 		stopped = change(d, rs, "the candidate is withdrawn", func(rs *appsv1.ReplicaSet) { rs.Spec.Replicas = new(int32(0)) }) && stopped
 	}

@@ -93,13 +93,17 @@ func (w *World) Subject() *appsv1.Deployment {
 func (w *World) Busy() bool {
 	d := w.Subject()
 	return w.Run() != nil || len(w.twins()) > 0 || w.TracksConfig() || d != nil && (d.Spec.Paused || w.guarded() == nil) ||
-		slices.ContainsFunc(w.ReplicaSets, func(rs appsv1.ReplicaSet) bool { return w.labelled(&rs) })
+		len(pick(w.ReplicaSets, func(rs *appsv1.ReplicaSet) bool { return w.labelled(rs) })) > 0
 }
 
 // TracksConfig reports whether the decision needs ConfigMaps and Secrets.
 func (w *World) TracksConfig() bool {
 	accepted := w.Policy.Status.Accepted
-	return w.Spec().TrackConfig || accepted != nil && len(accepted.Config) > 0
+	tracks := w.Policy.Spec.TrackConfig
+	if run := w.Run(); run != nil {
+		tracks = run.Spec.Policy.TrackConfig
+	}
+	return tracks || accepted != nil && len(accepted.Config) > 0
 }
 
 // Fronts returns the users' Services that select the pods of a template.
@@ -196,8 +200,11 @@ func isTwin(s *corev1.Service) bool {
 }
 
 func selects(s *corev1.Service, podLabels map[string]string) bool {
-	selector := traffic.Selector(s)
-	return len(selector) > 0 && labels.SelectorFromValidatedSet(selector).Matches(labels.Set(podLabels))
+	return matches(traffic.Selector(s), podLabels)
+}
+
+func matches(selector, podLabels map[string]string) bool {
+	return len(selector) > 0 && labels.ValidatedSetSelector(selector).Matches(labels.Set(podLabels))
 }
 
 func pick[T any](all []T, keep func(*T) bool) []*T {

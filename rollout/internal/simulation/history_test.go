@@ -1,28 +1,21 @@
 package simulation
 
 import (
-	"flag"
 	"fmt"
 	"math/rand/v2"
-	"slices"
-	"strings"
-	"testing"
+	"runtime/debug"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/rollout/internal/decide"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
-)
-
-var (
-	histories = flag.Uint64("histories", 3000, "how many histories to run")
-	firstSeed = flag.Uint64("seed", 0, "the first history's seed")
 )
 
 const (
@@ -35,57 +28,66 @@ const (
 
 // history is one seeded life of a guarded Service.
 type history struct {
-	random  *rand.Rand
-	now     time.Time
-	version int
-	lines   []string
-	failure string
+	tally
+	random *rand.Rand
+	now    time.Time
+	// version counts all changes, and watched those that the rollout controller is told of.
+	version, watched int
+	// lines are written only if told is set. audited adds the checks that are too slow for every history.
+	told, audited bool
+	lines         []string
+	failure       string
 
 	policy     *config.RolloutPolicy
 	runs       []*config.RolloutRun
+	channel    *config.AlertChannel
 	deployment *appsv1.Deployment
-	sets       []*appsv1.ReplicaSet
-	services   []*corev1.Service
-	route      *unstructured.Unstructured
-	pods       []*pod
-	network    network
+	// owned are the sets that the Deployment controls.
+	sets, owned []*appsv1.ReplicaSet
+	services    []*corev1.Service
+	route       *unstructured.Unstructured
+	pods        []*pod
+	network     network
+	// listed and listedPods keep lists of the above, each until its kind changes.
+	listed     decide.World
+	listedPods []corev1.Pod
 
 	sliceLag, gatewayEndpointLag, gatewayRouteLag int
 	// faulty is true while users act and faults happen.
 	faulty    bool
 	crashRate float64
-	// seen and wakeAt say when the controller next makes a pass.
-	seen                          int
-	wakeAt, downUntil, blindUntil time.Time
-	scaledAt, emptyAt, resetAt    time.Time
+	// seen and wakeAt say when the rollout controller next makes a pass. The cluster's own controllers have the like.
+	seen, deploymentSeen, podsSeen            int
+	wakeAt, podsBusyUntil                     time.Time
+	lastSeen                                  *decide.World
+	alerter                                   alerter
+	downUntil, blindUntil, channelLockedUntil time.Time
+	scaledAt, emptyAt, resetAt                time.Time
 
 	lastPromoted              string
 	images                    []string
 	passed, promoted, cutOver map[string]bool
+	// rolledBack has each run with that verdict, and whether the receiver has been told.
+	rolledBack map[types.UID]bool
 }
 
-func TestHistories(t *testing.T) {
-	const shards = 8
-	for shard := range uint64(shards) {
-		t.Run(fmt.Sprint(shard), func(t *testing.T) {
-			t.Parallel()
-			for seed := *firstSeed + shard; seed < *firstSeed+*histories; seed += shards {
-				if h := live(seed); h.failure != "" {
-					t.Fatalf("seed %d: %s\n%s", seed, h.failure, strings.Join(h.lines[max(0, len(h.lines)-60):], "\n"))
-				}
-			}
-		})
+func live(seed uint64, told bool) (h *history) {
+	h = newHistory(seed)
+	h.told = told
+	defer func() {
+		if r := recover(); r != nil {
+			h.log("%s", debug.Stack())
+			h.fail("panic: %v", r)
+		}
+	}()
+	for range 12 {
+		h.step()
 	}
-}
-
-func live(seed uint64) *history {
-	h := newHistory(seed)
-	h.run(12)
 	h.faulty = true
 	for range 1 + h.random.IntN(6) {
 		h.runUser()
 		for range []int{0, 1, 3, 8, 15, 30}[h.random.IntN(6)] + h.random.IntN(6) {
-			h.run(1)
+			h.step()
 			h.checkTick()
 		}
 	}
@@ -93,9 +95,10 @@ func live(seed uint64) *history {
 	if workload.Replicas(h.deployment) == 0 {
 		h.scaleTo(2)
 	}
-	for quiet, ticks := 0, 0; quiet < 65 && ticks < 500; ticks++ {
+	for quiet, ticks := 0, 0; quiet < 65 && ticks < 600; ticks++ {
 		before := h.version
-		h.run(1)
+		h.runOperator()
+		h.step()
 		h.checkTick()
 		if quiet++; h.version != before {
 			quiet = 0
@@ -105,29 +108,28 @@ func live(seed uint64) *history {
 	return h
 }
 
-func (h *history) run(ticks int) {
-	for range ticks {
-		h.now = h.now.Add(tick)
-		actors := []func(){h.runDeployment, h.runPods, h.runPerch, h.runDeployment, h.runPods, h.runPerch}
-		h.random.Shuffle(len(actors), func(i, j int) { actors[i], actors[j] = actors[j], actors[i] })
-		for _, act := range actors {
-			act()
-		}
-		h.runNetwork()
-		for _, run := range h.runs {
-			if slices.Equal(run.Finalizers, []string{stamp.AlertFinalizer}) { // The alert controller's part.
-				edit(h, run, func(run *config.RolloutRun) { run.Finalizers = nil })
-			}
-			if run.Spec.Policy.BlueGreen != nil && run.Status.ServingStep == 2 {
-				h.cutOver[imageOf(run.Spec.Candidate.Template)] = true
-			}
-		}
+// step lets one tick pass.
+func (h *history) step() {
+	h.now = h.now.Add(tick)
+	actors := [...]func(*history){
+		(*history).runDeployment, (*history).runPods, (*history).runPerch, (*history).runAlerts,
+		(*history).runDeployment, (*history).runPods, (*history).runPerch,
 	}
+	h.random.Shuffle(len(actors), func(i, j int) { actors[i], actors[j] = actors[j], actors[i] })
+	for _, act := range actors {
+		act(h)
+	}
+	h.runNetwork()
+	h.collectGarbage()
 }
+
+// oneIn decides whether a fault happens.
+func (h *history) oneIn(n int) bool { return h.faulty && h.random.IntN(n) == 0 }
 
 func newHistory(seed uint64) *history {
 	random := rand.New(rand.NewPCG(seed, 0))
 	h := &history{
+		tally: tally{histories: 1}, audited: seed%100 == 0, rolledBack: map[types.UID]bool{},
 		random: random, now: time.Date(2026, 1, 5, 9, 0, 0, 0, time.UTC),
 		sliceLag: random.IntN(4), gatewayEndpointLag: random.IntN(3), gatewayRouteLag: random.IntN(3),
 		crashRate:    []float64{0, 0.1, 1}[random.IntN(3)],
@@ -144,19 +146,38 @@ func newHistory(seed uint64) *history {
 	h.put(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Selector: appLabels(), Ports: []corev1.ServicePort{{Port: 80}}}})
 	h.put(userRoute())
 
-	short := config.NewDuration(4 * time.Second)
-	spec := config.RolloutPolicySpec{Service: name, HistoryLimit: 2, Timing: config.Timing{Settle: config.NewDuration(settle), Drain: config.NewDuration(time.Second)}}
+	h.put(&config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: newPolicy(random)})
+
+	// PagerDuty keeps an alert open until it is resolved, and a webhook does not.
+	h.channel = &config.AlertChannel{Spec: []config.AlertChannelSpec{
+		{Webhook: &config.WebhookReceiver{}}, {PagerDuty: &config.PagerDutyReceiver{}},
+	}[random.IntN(2)]}
+	return h
+}
+
+func newPolicy(random *rand.Rand) config.RolloutPolicySpec {
+	short, approval := config.NewDuration(4*time.Second), random.IntN(5) == 0
+	spec := config.RolloutPolicySpec{
+		Service: name, HistoryLimit: 1 + random.Int32N(2),
+		Timing: config.Timing{Settle: config.NewDuration(settle), Drain: config.NewDuration(time.Second)},
+	}
+	spec.Analysis.NoData.After, spec.Analysis.NoData.Then = &metav1.Duration{Duration: 5 * time.Second}, config.NoDataHold
 	switch random.IntN(3) {
 	case 0:
-		spec.BlueGreen = &config.BlueGreen{Preview: short, KeepPrevious: short}
+		spec.Analysis.NoData.Then = config.NoDataRollback
 	case 1:
-		spec.Canary = &config.Canary{Steps: []config.Step{{Weight: new(10.0), For: short}, {Weight: new(50.0), For: short}}}
+		spec.Analysis.NoData.Then = config.NoDataPromote
+	}
+	switch random.IntN(3) {
+	case 0:
+		spec.BlueGreen = &config.BlueGreen{Preview: short, KeepPrevious: short, Approval: approval}
+	case 1:
+		spec.Canary = &config.Canary{Steps: []config.Step{{Weight: new(10.0), For: short}, {Weight: new(50.0), For: short, Approval: approval}}}
 	default:
 		match := &config.Match{Headers: []config.NameValue{{Name: "x-preview", Value: "1"}}}
-		spec.Canary = &config.Canary{Steps: []config.Step{{Match: match, For: short}, {Weight: new(100.0), For: short}}}
+		spec.Canary = &config.Canary{Steps: []config.Step{{Match: match, For: short, Approval: approval}, {Weight: new(100.0), For: short}}}
 	}
-	h.put(&config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec})
-	return h
+	return spec
 }
 
 func appLabels() map[string]string { return map[string]string{"app": name} }
@@ -167,13 +188,13 @@ func userRoute() *unstructured.Unstructured {
 }
 
 func (h *history) log(format string, args ...any) {
-	if h.failure == "" {
+	if h.told && h.failure == "" {
 		h.lines = append(h.lines, h.now.Format("04:05 ")+fmt.Sprintf(format, args...))
 	}
 }
 
 func (h *history) fail(format string, args ...any) {
 	if h.failure == "" {
-		h.failure = h.now.Format("04:05 ") + fmt.Sprintf(format, args...)
+		h.failure, h.failures = h.now.Format("04:05 ")+fmt.Sprintf(format, args...), 1
 	}
 }

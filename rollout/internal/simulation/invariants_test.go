@@ -1,15 +1,18 @@
 package simulation
 
 import (
+	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/internal/steps"
 	"github.com/perch-delivery/perch/rollout/internal/decide"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 )
@@ -19,32 +22,101 @@ const recovery = 20 * time.Second
 
 func (h *history) recently(t time.Time) bool { return h.now.Sub(t) < recovery }
 
-// checkVerdict holds whenever a run is written.
-func (h *history) checkVerdict(run *config.RolloutRun) {
-	image, status := imageOf(run.Spec.Candidate.Template), run.Status
-	if status.Phase != "" && (status.Reason == "" || status.Message == "" || status.Reason == "Working") {
+// checkRun holds whenever a run's status is written.
+func (h *history) checkRun(was, run *config.RolloutRun) {
+	image, status := imageOf(&run.Spec.Candidate.Template), &run.Status
+	if status.Reason == "" || status.Message == "" || status.Reason == "Working" {
 		h.fail("run %s does not say what it is doing", run.Name)
 	}
-	if status.Verdict == nil || status.Verdict.Outcome != config.PhasePromoted {
-		return
+	if run.Spec.Paused && status.ServingStep > was.Status.ServingStep {
+		h.fail("run %s is paused, and has begun a step", run.Name)
 	}
-	if !run.Spec.Promote && (quality(image) != good || int(status.Step) < len(status.Steps) || slices.ContainsFunc(status.Steps,
-		func(s config.StepStatus) bool { return s.StartedAt == nil || s.EndedAt == nil })) {
-		h.fail("%s was promoted unjudged", image)
+	if run.Spec.Policy.BlueGreen != nil && status.ServingStep == 2 {
+		h.cutOver[image] = true
 	}
-	h.passed[image] = true
-	if status.CommittedAt != nil {
-		h.promoted[image], h.lastPromoted = true, image
+	_, rolledBack := h.rolledBack[run.UID]
+	switch {
+	case status.Verdict != nil && status.Verdict.Outcome == config.PhaseRolledBack:
+		if !rolledBack {
+			h.rolledBack[run.UID] = false
+			h.rollbacks++
+		}
+	case rolledBack:
+		h.fail("run %s has taken back its rollback", run.Name)
+	case status.Verdict != nil && status.Verdict.Outcome == config.PhasePromoted:
+		h.checkPromotion(was, run)
 	}
 }
 
+func (h *history) checkPromotion(was, run *config.RolloutRun) {
+	image := imageOf(&run.Spec.Candidate.Template)
+	if !run.Spec.Promote && !earned(run) {
+		h.fail("%s was promoted unjudged", image)
+	}
+	h.passed[image] = true
+	if run.Status.CommittedAt != nil && was.Status.CommittedAt == nil {
+		if run.Spec.Abort {
+			h.fail("%s was promoted after an abort", image)
+		}
+		h.promoted[image], h.lastPromoted = true, image
+		h.promotions++
+	}
+}
+
+// earned reports whether a run has gone through all that its policy asks for.
+func earned(run *config.RolloutRun) bool {
+	planned, taken := steps.Of(run.Spec.Policy), run.Status.Steps
+	for i, step := range planned {
+		if i >= len(taken) || taken[i].StartedAt == nil || taken[i].EndedAt == nil ||
+			taken[i].EndedAt.Sub(taken[i].StartedAt.Time) < step.For || step.Approval && !approved(run, int32(i+1)) {
+			return false
+		}
+	}
+	q := quality(imageOf(&run.Spec.Candidate.Template))
+	return q == good || q == unused && run.Spec.Policy.Analysis.NoData.Then == config.NoDataPromote
+}
+
+// checkAlert holds whenever the receiver is told of a rollback.
+func (h *history) checkAlert(alert config.Alert) {
+	switch told, happened := h.rolledBack[alert.RunUID]; {
+	case !happened:
+		h.fail("an alert says that run %s was rolled back, and it was not", alert.Run)
+	case !told:
+		h.rolledBack[alert.RunUID] = true
+		h.alerted++
+	}
+}
+
+// decideAudited checks that a decision leaves its World alone, and that it is right about which statuses differ.
+func (h *history) decideAudited(w *decide.World) decide.Plan {
+	encode := func() string {
+		text, err := json.Marshal([]any{w.Policy, w.Runs, w.Deployments, w.Services, w.ReplicaSets, w.Routes, w.Pods, w.Slices})
+		if err != nil {
+			h.fail("%v", err)
+		}
+		return string(text)
+	}
+	before := encode()
+	plan := decide.Decide(w)
+	if encode() != before {
+		h.fail("a decision has changed the objects that it was given")
+	}
+	idle := plan.Run != nil && equality.Semantic.DeepEqual(plan.Run.Status, w.Run().Status) ||
+		plan.Policy != nil && equality.Semantic.DeepEqual(plan.Policy.Status, w.Policy.Status) ||
+		slices.ContainsFunc(plan.Actions, func(a decide.Action) bool { return equality.Semantic.DeepEqual(a.Before, a.Object) })
+	if idle {
+		h.fail("a write changes nothing: %+v", plan)
+	}
+	return plan
+}
+
 // abandoned is a Deployment left paused with no ReplicaSet: at zero replicas, with no revision history, and its policy deleted.
-func (h *history) abandoned() bool { return h.policy == nil && len(h.owned()) == 0 }
+func (h *history) abandoned() bool { return h.policy == nil && len(h.owned) == 0 }
 
 // checkTick holds at every moment.
 func (h *history) checkTick() {
-	for _, rs := range h.owned() {
-		if image := imageOf(rs.Spec.Template); workload.Size(rs) > 0 && !h.promoted[image] {
+	for _, rs := range h.owned {
+		if image := imageOf(&rs.Spec.Template); workload.Size(rs) > 0 && !h.promoted[image] {
 			h.fail("the Deployment runs %s, which was never promoted", image)
 		}
 	}
@@ -55,7 +127,12 @@ func (h *history) checkTick() {
 	if replicas == 0 || h.recently(h.emptyAt) || h.recently(h.resetAt) {
 		return
 	}
-	h.checkRequests()
+	for _, service := range h.network.routes[0] {
+		if service != name {
+			h.checkRequests(service)
+		}
+	}
+	h.checkRequests(name) // Clients inside the cluster use the Service whatever the route says.
 	var ready int32
 	for _, p := range h.pods {
 		if p.ready() && h.promoted[p.image] {
@@ -67,20 +144,17 @@ func (h *history) checkTick() {
 	}
 }
 
-func (h *history) checkRequests() {
-	gateway := h.network.gateway[0]
-	// Clients inside the cluster use the Service whatever the route says.
-	for _, service := range append(slices.Clone(h.network.routes[0]), name) {
-		if len(gateway[service]) == 0 {
-			h.fail("requests go to Service %s, which has no endpoints", service)
+func (h *history) checkRequests(service string) {
+	pods := h.network.gateway[0].pods[service]
+	if len(pods) == 0 {
+		h.fail("requests go to Service %s, which has no endpoints", service)
+	}
+	for _, p := range pods {
+		if p.DeletionTimestamp != nil && !h.now.Before(p.stopsAt) {
+			h.fail("requests to Service %s go to pod %s, which has stopped", service, p.Name)
 		}
-		for _, p := range gateway[service] {
-			if p.DeletionTimestamp != nil && !h.now.Before(p.stopsAt) {
-				h.fail("requests to Service %s go to pod %s, which has stopped", service, p.Name)
-			}
-			if service == name && !h.promoted[p.image] && !h.passed[p.image] && !h.cutOver[p.image] {
-				h.fail("the user's Service leads to %s, which is unjudged", p.image)
-			}
+		if service == name && !h.promoted[p.image] && !h.passed[p.image] && !h.cutOver[p.image] {
+			h.fail("the user's Service leads to %s, which is unjudged", p.image)
 		}
 	}
 }
@@ -91,7 +165,7 @@ func (h *history) checkRest() {
 		h.fail("Perch still writes: %+v", plan)
 	}
 	if len(h.services) != 1 || !maps.Equal(h.services[0].Spec.Selector, appLabels()) || len(h.services[0].Annotations) > 0 ||
-		!reflect.DeepEqual(h.route.Object["spec"], userRoute().Object["spec"]) || len(h.route.GetAnnotations()) > 0 || len(h.owned()) != len(h.sets) {
+		!reflect.DeepEqual(h.route.Object["spec"], userRoute().Object["spec"]) || len(h.route.GetAnnotations()) > 0 || len(h.owned) != len(h.sets) {
 		h.fail("something of a run is left")
 	}
 	for _, run := range h.runs {
@@ -99,12 +173,29 @@ func (h *history) checkRest() {
 			h.fail("run %s is still %s: %s", run.Name, run.Status.Phase, run.Status.Message)
 		}
 	}
+	if h.policy == nil && len(h.runs) > 0 || h.policy != nil && len(h.runs) > int(h.policy.Spec.HistoryLimit) {
+		h.fail("%d runs are kept", len(h.runs))
+	}
+	h.checkAlerts()
 	h.checkOutcome()
+}
+
+func (h *history) checkAlerts() {
+	if h.alerted < h.rollbacks {
+		h.fail("%d of %d rollbacks were never alerted", h.rollbacks-h.alerted, h.rollbacks)
+	}
+	status := h.channel.Status
+	if status.Pending > 0 || status.Dropped > 0 || len(status.Seen) > 0 {
+		h.fail("the channel is not at rest: %+v", status)
+	}
+	if len(status.Outbox) > 0 && (h.policy == nil || !h.deployment.Spec.Paused) {
+		h.fail("the service is well, and an alert is still open: %+v", status.Outbox[0])
+	}
 }
 
 func (h *history) checkOutcome() {
 	d := h.deployment
-	want := imageOf(d.Spec.Template)
+	want := imageOf(&d.Spec.Template)
 	switch {
 	case h.policy == nil:
 		if d.Labels[stamp.Policy] != "" {
@@ -114,7 +205,7 @@ func (h *history) checkOutcome() {
 	case h.policy.DeletionTimestamp != nil:
 		h.fail("the policy does not go")
 	case d.Spec.Paused:
-		want = imageOf(h.policy.Status.Accepted.Template)
+		want = imageOf(&h.policy.Status.Accepted.Template)
 		if h.policy.Status.Rejected == nil || !meta.IsStatusConditionTrue(h.policy.Status.Conditions, config.ConditionStalled) || !workload.MarkedFailed(d) {
 			h.fail("the Deployment is held, and no rollback is reported: %v", h.policy.Status.Conditions)
 		}

@@ -25,17 +25,17 @@ type pod struct {
 
 func (p *pod) ready() bool { return p.DeletionTimestamp == nil && len(p.Status.Conditions) > 0 }
 
-func (h *history) owned() []*appsv1.ReplicaSet {
-	return slices.DeleteFunc(slices.Clone(h.sets), func(rs *appsv1.ReplicaSet) bool { return !metav1.IsControlledBy(rs, h.deployment) })
-}
-
 // runDeployment models the Deployment controller: it rolls, or while paused only scales.
 func (h *history) runDeployment() {
+	if h.deploymentSeen == h.watched {
+		return
+	}
+	h.deploymentSeen = h.watched
 	d := h.deployment
 	var current *appsv1.ReplicaSet
 	var active []*appsv1.ReplicaSet
-	for _, rs := range h.owned() {
-		if current == nil && imageOf(rs.Spec.Template) == imageOf(d.Spec.Template) {
+	for _, rs := range h.owned {
+		if current == nil && imageOf(&rs.Spec.Template) == imageOf(&d.Spec.Template) {
 			current = rs
 		}
 		if workload.Size(rs) > 0 {
@@ -49,8 +49,8 @@ func (h *history) runDeployment() {
 		h.roll(current, active)
 	}
 	if *d.Spec.RevisionHistoryLimit == 0 {
-		for _, rs := range h.owned() {
-			if !workload.Active(rs) && imageOf(rs.Spec.Template) != imageOf(d.Spec.Template) {
+		for _, rs := range h.owned {
+			if !workload.Active(rs) && imageOf(&rs.Spec.Template) != imageOf(&d.Spec.Template) {
 				h.remove(rs)
 			}
 		}
@@ -67,7 +67,7 @@ func (h *history) resize(rs *appsv1.ReplicaSet, size int32) {
 }
 
 func (h *history) scale(current *appsv1.ReplicaSet, active []*appsv1.ReplicaSet) {
-	replicas, owned := workload.Replicas(h.deployment), h.owned()
+	replicas, owned := workload.Replicas(h.deployment), h.owned
 	switch {
 	case len(active) == 1:
 		h.resize(active[0], replicas)
@@ -128,7 +128,7 @@ func (h *history) roll(current *appsv1.ReplicaSet, active []*appsv1.ReplicaSet) 
 		revision.Hash = fmt.Sprint("native", h.version)
 		revision.ReplicaSet = "app-" + revision.Hash
 		rs := workload.NewReplicaSet(d, revision, 0)
-		workload.HandTo(rs, d, h.owned())
+		workload.HandTo(rs, d, h.owned)
 		h.put(rs)
 		return
 	}
@@ -153,7 +153,14 @@ func (h *history) roll(current *appsv1.ReplicaSet, active []*appsv1.ReplicaSet) 
 
 // runPods models the ReplicaSet controller and the kubelet.
 func (h *history) runPods() {
-	h.pods = slices.DeleteFunc(h.pods, func(p *pod) bool { return p.DeletionTimestamp != nil && !h.now.Before(p.stopsAt) })
+	if h.podsSeen == h.version && h.now.After(h.podsBusyUntil) {
+		return
+	}
+	h.podsSeen = h.version
+	before := len(h.pods)
+	if h.pods = slices.DeleteFunc(h.pods, func(p *pod) bool { return p.DeletionTimestamp != nil && !h.now.Before(p.stopsAt) }); len(h.pods) < before {
+		h.podChanged(h.now)
+	}
 	for _, p := range h.pods {
 		switch {
 		case p.DeletionTimestamp != nil:
@@ -161,7 +168,7 @@ func (h *history) runPods() {
 			h.terminate(p, 0)
 		case !p.ready() && !h.now.Before(p.readyAt) && quality(p.image) != neverReady:
 			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-			h.version++
+			h.podChanged(h.now)
 		}
 	}
 	for _, rs := range h.sets {
@@ -170,10 +177,15 @@ func (h *history) runPods() {
 }
 
 func (h *history) runReplicaSet(rs *appsv1.ReplicaSet) {
-	live := slices.DeleteFunc(slices.Clone(h.pods), func(p *pod) bool { return p.DeletionTimestamp != nil || !metav1.IsControlledBy(p, rs) })
+	live := make([]*pod, 0, 16)
+	for _, p := range h.pods {
+		if p.DeletionTimestamp == nil && p.OwnerReferences[0].UID == rs.UID {
+			live = append(live, p)
+		}
+	}
 	for int32(len(live)) < workload.Size(rs) {
-		h.version++
-		p := &pod{image: imageOf(rs.Spec.Template), readyAt: h.now.Add(time.Duration(h.random.IntN(4)) * time.Second)}
+		p := &pod{image: imageOf(&rs.Spec.Template), readyAt: h.now.Add(time.Duration(h.random.IntN(4)) * time.Second)}
+		h.podChanged(p.readyAt)
 		p.ObjectMeta = metav1.ObjectMeta{Name: fmt.Sprint(rs.Name, "-", h.version), Labels: rs.Spec.Template.Labels, CreationTimestamp: metav1.NewTime(h.now),
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(rs, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}}
 		h.pods, live = append(h.pods, p), append(live, p)
@@ -195,11 +207,23 @@ func (h *history) runReplicaSet(rs *appsv1.ReplicaSet) {
 		}
 	}
 	if was := rs.Status; was.Replicas != status.Replicas || was.AvailableReplicas != status.AvailableReplicas || was.ObservedGeneration != status.ObservedGeneration {
-		edit(h, rs, func(rs *appsv1.ReplicaSet) { rs.Status = status })
+		rs = new(*rs)
+		rs.Status = status
+		h.put(rs)
 	}
 }
 
 func (h *history) terminate(p *pod, grace time.Duration) {
-	h.version++
 	p.DeletionTimestamp, p.stopsAt = &metav1.Time{Time: h.now}, h.now.Add(grace)
+	h.podChanged(p.stopsAt)
+}
+
+// podChanged notes a change that Perch does not watch, and when that pod will next change by itself.
+func (h *history) podChanged(next time.Time) {
+	h.version++
+	h.listedPods = nil
+	h.network.stale = true
+	if next.After(h.podsBusyUntil) {
+		h.podsBusyUntil = next
+	}
 }

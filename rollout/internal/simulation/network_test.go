@@ -11,40 +11,55 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// endpoints are the ready pods of each Service.
-type endpoints map[string][]*pod
+// endpoints are the ready pods of each Service at one moment.
+type endpoints struct {
+	pods   map[string][]*pod
+	listed []discoveryv1.EndpointSlice
+}
 
 // network is what the slices say, and what the gateway does, a little later.
 type network struct {
-	slices, gateway []endpoints
+	slices, gateway []*endpoints
 	routes          [][]string
+	// ready and backends are the truth, unless stale is set.
+	ready    *endpoints
+	backends []string
+	stale    bool
 }
 
 // runNetwork moves each change one second along its way to the gateway.
 func (h *history) runNetwork() {
-	now := endpoints{}
-	for _, service := range h.services {
-		selector := labels.SelectorFromValidatedSet(service.Spec.Selector)
-		now[service.Name] = slices.DeleteFunc(slices.Clone(h.pods), func(p *pod) bool { return !p.ready() || !selector.Matches(labels.Set(p.Labels)) })
-	}
 	n := &h.network
+	if n.stale {
+		ready := map[string][]*pod{}
+		for _, service := range h.services {
+			selector := labels.ValidatedSetSelector(service.Spec.Selector)
+			ready[service.Name] = slices.DeleteFunc(slices.Clone(h.pods), func(p *pod) bool { return !p.ready() || !selector.Matches(labels.Set(p.Labels)) })
+		}
+		if n.ready == nil || !maps.EqualFunc(ready, n.ready.pods, slices.Equal) {
+			n.ready = &endpoints{pods: ready}
+		}
+		n.backends, n.stale = backends(h.route), false
+	}
 	before := h.slices()
-	n.slices = delay(n.slices, now, h.sliceLag)
+	n.slices = delay(n.slices, n.ready, h.sliceLag)
 	n.gateway = delay(n.gateway, n.slices[0], h.gatewayEndpointLag)
-	n.routes = delay(n.routes, backends(h.route), h.gatewayRouteLag)
-	if !maps.EqualFunc(before, h.slices(), slices.Equal) {
+	n.routes = delay(n.routes, n.backends, h.gatewayRouteLag)
+	if before != h.slices() {
 		h.version++
 	}
 }
 
 func delay[T any](queue []T, next T, ticks int) []T {
-	queue = append(queue, next)
-	return queue[max(0, len(queue)-1-ticks):]
+	if len(queue) > ticks {
+		queue = slices.Delete(queue, 0, 1)
+	}
+	return append(queue, next)
 }
 
-func (h *history) slices() endpoints {
+func (h *history) slices() *endpoints {
 	if len(h.network.slices) == 0 {
-		return nil
+		return &endpoints{}
 	}
 	return h.network.slices[0]
 }
@@ -62,14 +77,16 @@ func backends(route *unstructured.Unstructured) []string {
 	return names
 }
 
-func (e endpoints) asSlices() []discoveryv1.EndpointSlice {
-	var all []discoveryv1.EndpointSlice
-	for service, pods := range e {
+func (e *endpoints) asSlices() []discoveryv1.EndpointSlice {
+	if e.listed != nil {
+		return e.listed
+	}
+	for service, pods := range e.pods {
 		slice := discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{discoveryv1.LabelServiceName: service}}}
 		for _, p := range pods {
 			slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{TargetRef: &corev1.ObjectReference{Name: p.Name}})
 		}
-		all = append(all, slice)
+		e.listed = append(e.listed, slice)
 	}
-	return all
+	return e.listed
 }

@@ -1,58 +1,37 @@
 package simulation
 
 import (
-	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/rollout/internal/decide"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 )
 
-func (h *history) observe() *decide.World {
-	w := &decide.World{
-		Now: h.now, Policy: h.policy, Runs: values(h.runs), Deployments: []appsv1.Deployment{*h.deployment},
-		Services: values(h.services), ReplicaSets: values(h.sets), Routes: []*unstructured.Unstructured{h.route}, SourceExists: true,
-	}
-	if h.policy == nil {
-		w.Policy, w.Gone = &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}, true
-	}
-	if w.Busy() {
-		w.Slices = h.slices().asSlices()
-		for _, p := range h.pods {
-			w.Pods = append(w.Pods, p.Pod)
-		}
-	}
-	if question, asked := decide.Question(w); asked {
-		w.Judgement = judge.Result{Verdict: judge.Pass, Step: question.Step}
-		switch {
-		case h.now.Sub(question.Since) < 2*time.Second:
-			w.Judgement.Verdict = judge.Pending
-		case h.now.Before(h.blindUntil):
-			w.Judgement = judge.Result{Verdict: judge.Unavailable, Reason: "PrometheusDown"}
-		case quality(imageOf(w.Run().Spec.Candidate.Template)) == failing:
-			w.Judgement = judge.Result{Verdict: judge.Fail, Reason: "Errors", Message: "it fails"}
-		}
-	}
-	return w
-}
+func (h *history) down() bool { return h.now.Before(h.downUntil) }
 
-// runPerch is the controller: it makes passes when something has changed, or when it asked to be woken.
+// runPerch is the rollout controller: it makes passes when something that it watches has changed, or when it asked to be woken.
 func (h *history) runPerch() {
 	for range 4 {
-		if h.now.Before(h.downUntil) || h.version == h.seen && h.now.Before(h.wakeAt) {
+		if h.down() || h.watched == h.seen && h.now.Before(h.wakeAt) {
 			return
 		}
-		world := h.observe()
-		plan := decide.Decide(world)
-		h.seen, h.wakeAt = h.version, h.now.Add(time.Hour)
-		if world.Judgement.Verdict != "" {
+		if h.oneIn(12) && !h.passOnStaleCache() {
+			return
+		}
+		h.seen, h.wakeAt = h.watched, h.now.Add(time.Hour)
+		if h.oneIn(12) {
+			h.staleReads++
+			h.log("perch: the cluster moves during a read")
+			h.lastSeen = h.observeTorn()
+		} else {
+			h.lastSeen = h.observe()
+		}
+		plan := h.decide(h.lastSeen)
+		if h.lastSeen.Judgement.Verdict != "" {
 			h.wakeAt = h.now.Add(tick) // Each scrape wakes it.
 		} else if plan.Recheck > 0 {
 			h.wakeAt = h.now.Add(plan.Recheck)
@@ -62,6 +41,31 @@ func (h *history) runPerch() {
 			h.act(plan)
 		}
 	}
+}
+
+// passOnStaleCache reports whether the controller goes on to a live read. If not, the watch wakes it again later.
+func (h *history) passOnStaleCache() bool {
+	h.staleReads++
+	plan := h.decide(h.observeCache())
+	if plan.Routine {
+		h.act(plan)
+	}
+	return plan.Writes() && !plan.Routine
+}
+
+func (h *history) decide(w *decide.World) decide.Plan {
+	h.passes++
+	if h.audited {
+		return h.decideAudited(w)
+	}
+	return decide.Decide(w)
+}
+
+// moveOn lets someone else act in the middle of a pass.
+func (h *history) moveOn() {
+	[]func(*history){
+		(*history).runDeployment, (*history).runPods, (*history).runDeployment, (*history).runPods, (*history).runUser,
+	}[h.random.IntN(5)](h)
 }
 
 // act writes as the controller does. Before each write the cluster may move on, and after it the controller may die.
@@ -75,48 +79,52 @@ func (h *history) act(plan decide.Plan) {
 		statuses = append(statuses, plan.Policy)
 	}
 	for _, obj := range statuses {
-		if !h.write(decide.Action{Verb: decide.UpdateStatus, Object: obj}, own) || h.crashes() {
+		before := obj.GetResourceVersion()
+		if !h.write(decide.Action{Verb: decide.UpdateStatus, Object: obj}, own) || h.dies() {
 			return
 		}
-		if stored := h.stored(obj); stored != nil {
-			own[obj.GetResourceVersion()] = stored.GetResourceVersion()
-		}
+		own[before] = obj.GetResourceVersion()
 	}
 	for _, action := range plan.Actions {
-		if h.write(action, own); h.crashes() {
+		if h.write(action, own); h.dies() {
 			return
 		}
 	}
 }
 
-func (h *history) crashes() bool {
+// dies decides whether the process crashes here, with all of its controllers.
+func (h *history) dies() bool {
 	if !h.faulty || h.random.Float64() >= h.crashRate {
 		return false
 	}
-	h.downUntil = h.now.Add(time.Duration(h.random.IntN(3)) * tick)
+	h.crashes++
+	h.downUntil, h.wakeAt, h.alerter = h.now.Add(time.Duration(h.random.IntN(3))*tick), h.now, alerter{}
 	return true
 }
 
 func (h *history) write(action decide.Action, own map[string]string) bool {
-	if h.faulty && h.random.IntN(12) == 0 {
-		[]func(){h.runDeployment, h.runPods, h.runDeployment, h.runPods, h.runUser}[h.random.IntN(5)]()
+	if h.oneIn(12) {
+		h.moveOn()
 	}
-	obj := action.Object.DeepCopyObject().(client.Object)
+	obj := action.Object
 	stored := h.stored(obj)
 	switch version := obj.GetResourceVersion(); {
 	case action.Verb == decide.KeepLogs:
 		return true
-	case h.faulty && h.random.IntN(25) == 0, (action.Verb == decide.Create) != (stored == nil):
+	case h.oneIn(25), (action.Verb == decide.Create) != (stored == nil):
 		return false
-	case stored != nil && !slices.Contains([]string{version, own[version]}, stored.GetResourceVersion()):
+	case stored != nil && stored.GetResourceVersion() != version && stored.GetResourceVersion() != own[version]:
 		return false
 	}
-	h.log("perch: %s %T %s %s", action.Verb, obj, obj.GetName(), action.Why)
+	h.writes++
+	if h.told {
+		h.log("perch: %s %T %s %s", action.Verb, obj, obj.GetName(), action.Why)
+	}
 	if action.Verb == decide.Delete {
-		h.remove(obj)
-		return true
+		h.delete(stored)
+	} else {
+		h.store(action.Verb, obj, stored)
 	}
-	h.store(action.Verb, obj, stored)
 	return true
 }
 
@@ -128,11 +136,15 @@ func (h *history) store(verb decide.Verb, obj, stored client.Object) {
 			o.Status = h.policy.Status
 		}
 	case *config.RolloutRun:
-		if verb == decide.Update {
-			o.Status = stored.(*config.RolloutRun).Status
+		switch was, _ := stored.(*config.RolloutRun); verb {
+		case decide.Create:
+			h.tally.runs++
+		case decide.Update:
+			o.Status = was.Status
+		default:
+			h.log("  %s %s: %s", o.Status.Phase, o.Status.Reason, o.Status.Message)
+			h.checkRun(was, o)
 		}
-		h.log("  %s %s: %s", o.Status.Phase, o.Status.Reason, o.Status.Message)
-		h.checkVerdict(o)
 	case *appsv1.Deployment:
 		if o.Spec.Paused != h.deployment.Spec.Paused {
 			o.Generation++

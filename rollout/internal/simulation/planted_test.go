@@ -14,6 +14,7 @@ import (
 
 // TestPlantedBugs builds the decision code with one line broken, and expects a history to break an invariant.
 func TestPlantedBugs(t *testing.T) {
+	const outboxDir = "../../../internal/outbox/"
 	for _, bug := range []struct{ name, file, right, wrong string }{
 		{"pods stop without a drain", "withdraw.go", "if exposed && !d.drained(", "if false && exposed && !d.drained("},
 		{"weight comes before the pods", "progress.go", "!d.stableStarted() || !d.candidateReady(d.neededPods())", "!d.stableStarted()"},
@@ -22,6 +23,9 @@ func TestPlantedBugs(t *testing.T) {
 		{"a rollback is forgotten", "release.go", "if d.run.Status.Phase == config.PhaseRolledBack {", "if false {"},
 		{"a frozen rollout is not settled", "stable.go", "d.settle(stable, others[0])", ""},
 		{"the twin goes while it has weight", "promote.go", "if !d.marked(markSized) && !d.sizedForHandOver() {", "if d.removeTwins(); !d.marked(markSized) && !d.sizedForHandOver() {"},
+		{"a step needs no approval", "gates.go", "if !step.Approval ||", "if true ||"},
+		{"a run goes before its alert is stored", outboxDir + "outbox.go", "return !slices.ContainsFunc(wanted(", "return true || !slices.ContainsFunc(wanted("},
+		{"an alert that fails is dropped", outboxDir + "schedule.go", "if !r.Arrived && !isTest {", "if false {"},
 	} {
 		t.Run(bug.name, func(t *testing.T) {
 			must := func(err error) {
@@ -36,13 +40,13 @@ func TestPlantedBugs(t *testing.T) {
 			if strings.Count(string(source), bug.right) != 1 {
 				t.Fatalf("%s no longer has exactly one %q", bug.file, bug.right)
 			}
-			broken, overlay := filepath.Join(t.TempDir(), bug.file), filepath.Join(t.TempDir(), "overlay.json")
+			broken, overlay := filepath.Join(t.TempDir(), "broken.go"), filepath.Join(t.TempDir(), "overlay.json")
 			must(os.WriteFile(broken, []byte(strings.Replace(string(source), bug.right, bug.wrong, 1)), 0o600))
 			replace, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{path: broken}})
 			must(err)
 			must(os.WriteFile(overlay, replace, 0o600))
 
-			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run=TestHistories", ".").CombinedOutput()
+			out, _ := exec.Command("go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run=TestHistories", ".", "-histories=30000").CombinedOutput()
 			found := regexp.MustCompile(`seed \d+: .*`).Find(out)
 			if found == nil {
 				t.Fatalf("no history found it:\n%s", out)

@@ -16,7 +16,7 @@ import (
 
 // put stores an object under a new resourceVersion. Stored objects are never changed in place.
 func (h *history) put(obj client.Object) {
-	h.version++
+	h.changed(obj)
 	obj.SetResourceVersion(strconv.Itoa(h.version))
 	if obj.GetUID() == "" {
 		obj.SetUID(types.UID(obj.GetResourceVersion()))
@@ -38,21 +38,62 @@ func (h *history) put(obj client.Object) {
 	case *config.RolloutRun:
 		h.runs = upsert(h.runs, o)
 	case *appsv1.ReplicaSet:
-		h.sets = upsert(h.sets, o)
+		h.setSets(upsert(h.sets, o))
 	case *corev1.Service:
 		h.services = upsert(h.services, o)
 	}
 }
 
-func (h *history) remove(obj client.Object) {
+// changed tells those who watch, and drops the list that is now out of date.
+func (h *history) changed(obj client.Object) {
 	h.version++
+	h.watched++
+	switch obj.(type) {
+	case *appsv1.Deployment:
+		h.listed.Deployments = nil
+	case *unstructured.Unstructured:
+		h.listed.Routes, h.network.stale = nil, true
+	case *config.RolloutRun:
+		h.listed.Runs = nil
+	case *appsv1.ReplicaSet:
+		h.listed.ReplicaSets = nil
+	case *corev1.Service:
+		h.listed.Services, h.network.stale = nil, true
+	}
+}
+
+func (h *history) setSets(sets []*appsv1.ReplicaSet) {
+	h.sets = sets
+	h.owned = slices.DeleteFunc(slices.Clone(sets), func(rs *appsv1.ReplicaSet) bool { return !metav1.IsControlledBy(rs, h.deployment) })
+}
+
+// delete leaves an object in place for as long as it has a finalizer.
+func (h *history) delete(obj client.Object) {
+	if len(obj.GetFinalizers()) == 0 {
+		h.remove(obj)
+	} else if obj.GetDeletionTimestamp() == nil {
+		edit(h, obj, func(obj client.Object) { obj.SetDeletionTimestamp(&metav1.Time{Time: h.now}) })
+	}
+}
+
+// collectGarbage deletes the runs of a policy that has gone.
+func (h *history) collectGarbage() {
+	if h.policy == nil {
+		for _, run := range h.runs {
+			h.delete(run)
+		}
+	}
+}
+
+func (h *history) remove(obj client.Object) {
+	h.changed(obj)
 	switch o := obj.(type) {
 	case *config.RolloutPolicy:
 		h.policy = nil
 	case *config.RolloutRun:
 		h.runs = without(h.runs, o)
 	case *appsv1.ReplicaSet:
-		h.sets = without(h.sets, o)
+		h.setSets(without(h.sets, o))
 	case *corev1.Service:
 		h.services = without(h.services, o)
 	}

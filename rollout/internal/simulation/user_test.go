@@ -7,11 +7,10 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/internal/steps"
 	"github.com/perch-delivery/perch/rollout/internal/admit"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 	"github.com/perch-delivery/perch/traffic"
@@ -22,10 +21,12 @@ const (
 	good       = 'g'
 	failing    = 'f'
 	neverReady = 'n'
+	// unused gets no requests to be judged by.
+	unused = 'u'
 )
 
-func quality(image string) byte               { return image[len(image)-1] }
-func imageOf(t corev1.PodTemplateSpec) string { return t.Spec.Containers[0].Image }
+func quality(image string) byte                { return image[len(image)-1] }
+func imageOf(t *corev1.PodTemplateSpec) string { return t.Spec.Containers[0].Image }
 
 func (h *history) runUser() {
 	if !h.faulty || h.policy == nil || h.policy.DeletionTimestamp != nil {
@@ -33,22 +34,26 @@ func (h *history) runUser() {
 	}
 	switch n := h.random.IntN(100); {
 	case n < 35:
-		h.images = append(h.images, fmt.Sprintf("v%d%c", len(h.images), "gggffn"[h.random.IntN(6)]))
+		h.images = append(h.images, fmt.Sprintf("v%d%c", len(h.images), "gggffnu"[h.random.IntN(7)]))
 		h.deploy(h.images[len(h.images)-1])
 	case n < 45:
 		h.deploy(h.images[h.random.IntN(len(h.images))])
 	case n < 58:
 		h.scaleTo([]int32{0, 1, 2, 4, 7, 12}[h.random.IntN(6)])
-	case n < 70:
+	case n < 68:
 		h.reapply()
+	case n < 70:
+		h.log("the channel cannot be written for a while")
+		h.channelLockedUntil = h.now.Add(40 * time.Second)
 	case n < 74:
+		h.log("Prometheus is down for a while")
 		h.blindUntil = h.now.Add(10 * time.Second)
 	case n < 78:
 		h.log("user: resume")
 		h.update(func(d *appsv1.Deployment) { d.Spec.Paused = false })
 	case n < 80:
 		h.log("user: delete the policy")
-		edit(h, h.policy, func(p *config.RolloutPolicy) { p.DeletionTimestamp = &metav1.Time{Time: h.now} })
+		h.delete(h.policy)
 	default:
 		h.command()
 	}
@@ -61,7 +66,7 @@ func (h *history) deploy(image string) {
 
 // update goes through the hold, which fails closed.
 func (h *history) update(change func(*appsv1.Deployment)) {
-	if h.now.Before(h.downUntil) {
+	if h.down() {
 		return
 	}
 	stored := h.deployment
@@ -84,7 +89,7 @@ func (h *history) scaleTo(replicas int32) {
 // reapply forces the user's Service and route back, as Flux and Argo CD do. The webhook that keeps the edits fails open.
 func (h *history) reapply() {
 	h.log("user: re-apply")
-	up := !h.now.Before(h.downUntil)
+	up := !h.down()
 	if !up {
 		h.resetAt = h.now
 	}
@@ -104,24 +109,57 @@ func (h *history) reapply() {
 }
 
 func (h *history) command() {
-	if len(h.runs) == 0 || h.now.Before(h.downUntil) {
+	if len(h.runs) == 0 {
 		return
 	}
-	edit(h, h.runs[len(h.runs)-1], func(run *config.RolloutRun) {
-		open := run.Status.Verdict == nil
-		switch n := h.random.IntN(10); {
-		case n < 3 && run.Status.CommittedAt == nil:
-			h.log("user: abort")
-			run.Spec.Abort = true
-		case n < 5 && open:
-			h.log("user: promote")
-			run.Spec.Promote = true
-		case n < 7 && run.Status.Phase == config.PhaseRolledBack:
-			h.log("user: retry")
-			run.Spec.Retry = true
-		case n == 7 && slices.Contains(run.Finalizers, stamp.Finalizer):
-			h.log("user: delete the run")
-			run.DeletionTimestamp = &metav1.Time{Time: h.now}
-		}
-	})
+	run := h.runs[len(h.runs)-1]
+	open := run.Status.Verdict == nil
+	switch n := h.random.IntN(13); {
+	case n == 0:
+		h.log("user: delete the run")
+		h.delete(run)
+	case h.down(): // Admission checks each command, and fails closed.
+	case n < 4 && run.Status.CommittedAt == nil:
+		h.order(run, "abort", func(c *config.Commands) { c.Abort = true })
+	case n < 6 && open:
+		h.order(run, "promote", func(c *config.Commands) { c.Promote = true })
+	case n < 8 && run.Status.Phase == config.PhaseRolledBack:
+		h.order(run, "retry", func(c *config.Commands) { c.Retry = true })
+	case n < 11 && open:
+		h.order(run, "pause or resume the run", func(c *config.Commands) { c.Paused = !c.Paused })
+	case open:
+		h.approve(run)
+	}
+}
+
+func (h *history) order(run *config.RolloutRun, what string, give func(*config.Commands)) {
+	h.log("user: %s", what)
+	edit(h, run, func(run *config.RolloutRun) { give(&run.Spec.Commands) })
+}
+
+func approved(run *config.RolloutRun, step int32) bool {
+	return slices.ContainsFunc(run.Spec.Approvals, func(a config.Approval) bool { return a.Step == step })
+}
+
+func (h *history) approve(run *config.RolloutRun) {
+	if step := run.Status.Step; step > 0 && !approved(run, step) {
+		h.order(run, "approve", func(c *config.Commands) { c.Approvals = append(c.Approvals, config.Approval{Step: step}) })
+	}
+}
+
+// runOperator does what a waiting run asks for, if it has cause to ask. A run that waits without saying why never ends.
+func (h *history) runOperator() {
+	if len(h.runs) == 0 || h.down() {
+		return
+	}
+	switch run := h.runs[len(h.runs)-1]; {
+	case run.Status.Verdict != nil || h.random.IntN(3) > 0:
+	case run.Status.Reason == config.ReasonAwaitingApproval && steps.Of(run.Spec.Policy)[run.Status.Step-1].Approval:
+		h.approve(run)
+	case run.Status.Reason == "Paused" && run.Spec.Paused:
+		h.order(run, "resume the run", func(c *config.Commands) { c.Paused = false })
+	case run.Status.Reason == config.ReasonHeldWithoutData && quality(imageOf(&run.Spec.Candidate.Template)) == unused:
+		promote := h.random.IntN(2) == 0
+		h.order(run, "end the wait for data", func(c *config.Commands) { c.Promote, c.Abort = promote, !promote })
+	}
 }

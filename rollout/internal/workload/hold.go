@@ -34,9 +34,13 @@ func PausedByUser(d *appsv1.Deployment) bool {
 	if !Held(d) {
 		return d.Spec.Paused
 	}
-	var applied struct{ Spec struct{ Paused bool } }
-	_ = json.Unmarshal([]byte(d.Annotations[corev1.LastAppliedConfigAnnotation]), &applied) // Most Deployments have none.
-	return applied.Spec.Paused || slices.ContainsFunc(PausedField.Owners(d),
+	if text := d.Annotations[corev1.LastAppliedConfigAnnotation]; text != "" {
+		var applied struct{ Spec struct{ Paused bool } }
+		if _ = json.Unmarshal([]byte(text), &applied); applied.Spec.Paused {
+			return true
+		}
+	}
+	return slices.ContainsFunc(PausedField.Owners(d),
 		func(e metav1.ManagedFieldsEntry) bool { return e.Manager != stamp.FieldManager })
 }
 

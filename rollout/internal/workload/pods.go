@@ -11,15 +11,36 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Pods are the pods of one version.
-type Pods []corev1.Pod
+// Pods are the pods of one version. They are shared, and too large to copy at each step.
+type Pods []*corev1.Pod
+
+// AllPods picks every pod of a list.
+func AllPods(all []corev1.Pod) Pods {
+	pods := make(Pods, len(all))
+	for i := range all {
+		pods[i] = &all[i]
+	}
+	return pods
+}
+
+// Values returns shallow copies of the pods.
+func (pods Pods) Values() []corev1.Pod {
+	values := make([]corev1.Pod, len(pods))
+	for i, pod := range pods {
+		values[i] = *pod
+	}
+	return values
+}
 
 // PodsOf picks a ReplicaSet's pods, those that are terminating included.
 func PodsOf(rs *appsv1.ReplicaSet, all []corev1.Pod) Pods {
-	var pods Pods
+	if rs == nil {
+		return nil
+	}
+	pods := make(Pods, 0, len(all))
 	for i := range all {
-		if rs != nil && metav1.IsControlledBy(&all[i], rs) {
-			pods = append(pods, all[i])
+		if metav1.IsControlledBy(&all[i], rs) {
+			pods = append(pods, &all[i])
 		}
 	}
 	return pods
@@ -27,14 +48,14 @@ func PodsOf(rs *appsv1.ReplicaSet, all []corev1.Pod) Pods {
 
 // Live leaves out the pods that are terminating or have ended.
 func (pods Pods) Live() Pods {
-	return slices.DeleteFunc(slices.Clone(pods), func(p corev1.Pod) bool {
+	return slices.DeleteFunc(slices.Clone(pods), func(p *corev1.Pod) bool {
 		return p.DeletionTimestamp != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded
 	})
 }
 
 // Ready keeps the pods that may be sent traffic.
 func (pods Pods) Ready() Pods {
-	return slices.DeleteFunc(pods.Live(), func(p corev1.Pod) bool { return readiness(p).Status != corev1.ConditionTrue })
+	return slices.DeleteFunc(pods.Live(), func(p *corev1.Pod) bool { return readiness(p).Status != corev1.ConditionTrue })
 }
 
 // Count is the number of pods.
@@ -42,7 +63,7 @@ func (pods Pods) Count() int32 { return int32(len(pods)) }
 
 // Has reports whether one of the pods has the name.
 func (pods Pods) Has(name string) bool {
-	return slices.ContainsFunc(pods, func(p corev1.Pod) bool { return p.Name == name })
+	return slices.ContainsFunc(pods, func(p *corev1.Pod) bool { return p.Name == name })
 }
 
 // Restarts adds up the restarts of all containers.
@@ -132,7 +153,7 @@ func PodsFor(percent float64, replicas int32) int32 {
 	return min(replicas, max(1, int32(math.Ceil(float64(replicas)*percent/100-1e-9))))
 }
 
-func readiness(pod corev1.Pod) corev1.PodCondition {
+func readiness(pod *corev1.Pod) corev1.PodCondition {
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodReady {
 			return c
@@ -141,6 +162,6 @@ func readiness(pod corev1.Pod) corev1.PodCondition {
 	return corev1.PodCondition{}
 }
 
-func containers(pod corev1.Pod) []corev1.ContainerStatus {
+func containers(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }

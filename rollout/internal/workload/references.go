@@ -31,10 +31,20 @@ func References(spec corev1.PodSpec) []Reference {
 	return slices.Compact(refs)
 }
 
+// Frozen reports whether Thaw would change a ReplicaSet.
+func Frozen(rs *appsv1.ReplicaSet) bool {
+	_, found := rs.Annotations[stamp.Frozen]
+	return found
+}
+
 // FrozenTo returns the copies that a ReplicaSet's template points at.
 func FrozenTo(rs *appsv1.ReplicaSet) []config.ConfigCopy {
+	text := rs.Annotations[stamp.Frozen]
+	if text == "" {
+		return nil
+	}
 	var copies []config.ConfigCopy
-	_ = json.Unmarshal([]byte(rs.Annotations[stamp.Frozen]), &copies) // Most ReplicaSets have none.
+	_ = json.Unmarshal([]byte(text), &copies) // One that does not parse names no copy.
 	return copies
 }
 
@@ -55,6 +65,9 @@ func Freeze(rs *appsv1.ReplicaSet, copies []config.ConfigCopy) {
 
 // Thaw undoes Freeze.
 func Thaw(rs *appsv1.ReplicaSet) {
+	if !Frozen(rs) {
+		return
+	}
 	copies := FrozenTo(rs)
 	visitReferences(&rs.Spec.Template.Spec, func(kind string, name *string) {
 		if i := slices.IndexFunc(copies, func(c config.ConfigCopy) bool { return c.Kind == kind && c.Copy == *name }); i >= 0 {

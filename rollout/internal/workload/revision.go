@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -33,7 +34,24 @@ const (
 
 // SameTemplate compares templates as the Deployment controller does: without the hash label.
 func SameTemplate(a, b corev1.PodTemplateSpec) bool {
-	return equality.Semantic.DeepEqual(withoutHash(a), withoutHash(b))
+	// Each pass asks this many times, and the first two answers need no reflection.
+	if len(a.Spec.Containers) > 0 && len(b.Spec.Containers) > 0 && a.Spec.Containers[0].Image != b.Spec.Containers[0].Image ||
+		!hasLabels(a.Labels, b.Labels) || !hasLabels(b.Labels, a.Labels) {
+		return false
+	}
+	a.Labels, b.Labels = nil, nil
+	x, _ := a.Marshal() // Plain data always encodes.
+	y, _ := b.Marshal()
+	return bytes.Equal(x, y) || equality.Semantic.DeepEqual(a, b)
+}
+
+func hasLabels(have, want map[string]string) bool {
+	for key, value := range want {
+		if has, found := have[key]; key != HashLabel && (!found || has != value) {
+			return false
+		}
+	}
+	return true
 }
 
 func withoutHash(t corev1.PodTemplateSpec) corev1.PodTemplateSpec {
@@ -51,20 +69,30 @@ func NewRevision(d *appsv1.Deployment) config.Revision {
 
 // RevisionOf describes the version that a ReplicaSet runs.
 func RevisionOf(rs *appsv1.ReplicaSet) config.Revision {
-	rs = rs.DeepCopy()
 	copies := FrozenTo(rs)
-	Thaw(rs)
+	if len(copies) > 0 {
+		rs = rs.DeepCopy()
+		Thaw(rs)
+	}
 	r := revision(rs.Spec.Template, rs.Labels[HashLabel], rs.Name)
 	r.Config = copies
 	return r
 }
 
 func revision(template corev1.PodTemplateSpec, hash, replicaSet string) config.Revision {
-	r := config.Revision{Hash: hash, ReplicaSet: replicaSet, Template: withoutHash(*template.DeepCopy())}
-	for _, c := range template.Spec.Containers {
-		r.Images = append(r.Images, c.Image)
-	}
+	r := config.Revision{Hash: hash, ReplicaSet: replicaSet, Images: Images(&template)}
+	template.DeepCopyInto(&r.Template)
+	delete(r.Template.Labels, HashLabel)
 	return r
+}
+
+// Images are those of a template's containers.
+func Images(template *corev1.PodTemplateSpec) []string {
+	var images []string
+	for i := range template.Spec.Containers {
+		images = append(images, template.Spec.Containers[i].Image)
+	}
+	return images
 }
 
 // Digest is a short hash of its parts.
