@@ -8,6 +8,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/ownership"
+	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/internal/steps"
 	"github.com/perch-delivery/perch/traffic"
 )
@@ -30,6 +32,9 @@ func (d *decision) split(step steps.Step) traffic.Split {
 func (d *decision) shift(step steps.Step) (done bool, err error) {
 	done = true
 	for _, route := range d.Routes {
+		if step.Kind == "" && route.GetAnnotations()[stamp.Traffic] == "" && !ownership.Lists(route, stamp.FieldManager) {
+			continue // There is nothing to restore or hand back.
+		}
 		split := d.split(step)
 		if !d.granted(route, split.Twin) {
 			split = d.split(steps.Step{})

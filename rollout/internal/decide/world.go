@@ -200,6 +200,9 @@ func isTwin(s *corev1.Service) bool {
 }
 
 func selects(s *corev1.Service, podLabels map[string]string) bool {
+	if s.Annotations[stamp.Traffic] == "" {
+		return matches(s.Spec.Selector, podLabels)
+	}
 	return matches(traffic.Selector(s), podLabels)
 }
 
