@@ -10,13 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/podconfig"
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
 // The kinds of configuration that a pod can refer to.
 const (
-	ConfigMap = "ConfigMap"
-	Secret    = "Secret"
+	ConfigMap = podconfig.ConfigMap
+	Secret    = podconfig.Secret
 )
 
 // Reference names a ConfigMap or Secret.
@@ -26,7 +27,7 @@ type Reference struct{ Kind, Name string }
 // Image pull secrets are left out: they are the node's, and an old one is of no use.
 func References(spec corev1.PodSpec) []Reference {
 	var refs []Reference
-	visitReferences(&spec, func(kind string, name *string) { refs = append(refs, Reference{kind, *name}) })
+	podconfig.Visit(&spec, func(kind string, name *string) { refs = append(refs, Reference{kind, *name}) })
 	slices.SortFunc(refs, func(a, b Reference) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name)) })
 	return slices.Compact(refs)
 }
@@ -54,7 +55,7 @@ func Freeze(rs *appsv1.ReplicaSet, copies []config.ConfigCopy) {
 	if len(copies) == 0 {
 		return
 	}
-	visitReferences(&rs.Spec.Template.Spec, func(kind string, name *string) {
+	podconfig.Visit(&rs.Spec.Template.Spec, func(kind string, name *string) {
 		if i := slices.IndexFunc(copies, func(c config.ConfigCopy) bool { return c.Kind == kind && c.Name == *name }); i >= 0 {
 			*name = copies[i].Copy
 		}
@@ -69,55 +70,10 @@ func Thaw(rs *appsv1.ReplicaSet) {
 		return
 	}
 	copies := FrozenTo(rs)
-	visitReferences(&rs.Spec.Template.Spec, func(kind string, name *string) {
+	podconfig.Visit(&rs.Spec.Template.Spec, func(kind string, name *string) {
 		if i := slices.IndexFunc(copies, func(c config.ConfigCopy) bool { return c.Kind == kind && c.Copy == *name }); i >= 0 {
 			*name = copies[i].Name
 		}
 	})
 	delete(rs.Annotations, stamp.Frozen)
-}
-
-type visitor func(kind string, name *string)
-
-func visitReferences(spec *corev1.PodSpec, visit visitor) {
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		visitEnvironment(c, visit)
-	}
-	for _, v := range spec.Volumes {
-		switch {
-		case v.ConfigMap != nil:
-			visit(ConfigMap, &v.ConfigMap.Name)
-		case v.Secret != nil:
-			visit(Secret, &v.Secret.SecretName)
-		case v.Projected != nil:
-			for _, source := range v.Projected.Sources {
-				if source.ConfigMap != nil {
-					visit(ConfigMap, &source.ConfigMap.Name)
-				}
-				if source.Secret != nil {
-					visit(Secret, &source.Secret.Name)
-				}
-			}
-		}
-	}
-}
-
-func visitEnvironment(c corev1.Container, visit visitor) {
-	for _, from := range c.EnvFrom {
-		if from.ConfigMapRef != nil {
-			visit(ConfigMap, &from.ConfigMapRef.Name)
-		}
-		if from.SecretRef != nil {
-			visit(Secret, &from.SecretRef.Name)
-		}
-	}
-	for _, env := range c.Env {
-		switch from := env.ValueFrom; {
-		case from == nil:
-		case from.ConfigMapKeyRef != nil:
-			visit(ConfigMap, &from.ConfigMapKeyRef.Name)
-		case from.SecretKeyRef != nil:
-			visit(Secret, &from.SecretKeyRef.Name)
-		}
-	}
 }
