@@ -131,6 +131,9 @@ type Alert struct {
 	// Candidate is the version on trial.
 	// +optional
 	Candidate AlertVersion `json:"candidate,omitzero"`
+	// Origin is the commit that brought the candidate, if a Delivery applied it.
+	// +optional
+	Origin *Origin `json:"origin,omitempty"`
 	// Reason is one word for the cause.
 	// +optional
 	Reason string `json:"reason,omitempty"`

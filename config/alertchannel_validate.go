@@ -15,7 +15,7 @@ import (
 var (
 	alertVariables = []string{
 		"$title", "$message", "$event", "$cluster", "$namespace", "$service", "$policy", "$run",
-		"$candidate", "$stable", "$reason", "$check", "$exposure", "$traffic", "$next", "$link", "$id",
+		"$candidate", "$stable", "$reason", "$check", "$exposure", "$traffic", "$next", "$link", "$id", "$commit", "$author",
 	}
 	// alertIdentity are the labels by which Alertmanager tells Perch's alerts apart.
 	alertIdentity = []string{"alertname", "alert_id", "namespace", "service", "policy", "run"}

@@ -66,7 +66,7 @@ func Compose(entry config.OutboxEntry, template config.AlertTemplate, site Site)
 	}
 	// A template that comes out empty would have the receiver refuse the alert.
 	expand := func(text string) string { return strings.TrimSpace(Clean(queryvar.Expand(text, m.variable))) }
-	m.Title, m.Text = cmp.Or(expand(template.Title), Clean(m.Title)), cmp.Or(expand(template.Text), Clean(m.Text), Clean(m.Title))
+	m.Title, m.Text = cmp.Or(expand(template.Title), Clean(m.Title)), cmp.Or(expand(template.Text), strings.TrimSpace(Clean(m.Text)), Clean(m.Title))
 	m.Title = oneLine(m.Title)
 	return m
 }
@@ -112,8 +112,12 @@ func (m Message) variable(name string) string {
 		"$cluster": m.Cluster, "$namespace": m.Namespace, "$service": m.Service, "$policy": m.Policy, "$run": m.Run,
 		"$candidate": images(m.Candidate), "$stable": images(m.Stable), "$reason": m.Reason, "$check": m.Check,
 		"$exposure": m.Exposure, "$traffic": m.Traffic, "$next": m.Next, "$link": m.Link,
+		"$commit": m.commit().ID, "$author": m.commit().Author,
 	}[name]
 }
+
+// commit is empty unless a Delivery brought the candidate.
+func (m Message) commit() config.Commit { return cmp.Or(m.Origin, &config.Origin{}).Commit }
 
 func images(v config.AlertVersion) string { return strings.Join(v.Images, ", ") }
 
@@ -127,6 +131,8 @@ func (m Message) Facts() []Fact {
 		{"resolution", "Since resolved", m.Resolution},
 		{"traffic", "Traffic now", m.Traffic},
 		{"candidate", "Candidate", images(m.Candidate)},
+		{"commit", "Commit", m.commit().ID + " " + m.commit().Subject},
+		{"author", "Author", m.commit().Author},
 		{"stable", "Stable", images(m.Stable)},
 		{"check", "Check", m.Check},
 		{"measured", "Measured", measured},

@@ -18,6 +18,7 @@ const (
 	maxImages       = 3
 	maxImageBytes   = 300
 	maxMessageBytes = 1000
+	maxOriginBytes  = 300
 	maxSpans        = 5
 )
 
@@ -30,6 +31,7 @@ func describe(run *config.RolloutRun, e event) config.Alert {
 		Run: run.Name, RunUID: run.UID, RunNumber: run.Spec.Number,
 		Stable:    version(run.Spec.Stable, run.Spec.Candidate),
 		Candidate: version(run.Spec.Candidate, run.Spec.Stable),
+		Origin:    clipped(run.Spec.Origin),
 	}
 	if e.kind == config.EventStarted {
 		a.Message = plan(run)
@@ -62,6 +64,17 @@ func version(this, other config.Revision) config.AlertVersion {
 	}
 	images := slices.Concat(changed, same)
 	return config.AlertVersion{Hash: this.Hash, ReplicaSet: this.ReplicaSet, Images: images[:min(len(images), maxImages)]}
+}
+
+func clipped(origin *config.Origin) *config.Origin {
+	if origin == nil {
+		return nil
+	}
+	o := *origin
+	for _, text := range []*string{&o.Delivery, &o.Commit.ID, &o.Commit.Ref, &o.Commit.Author, &o.Commit.Subject} {
+		*text = message.Clip(message.Clean(*text), maxOriginBytes)
+	}
+	return &o
 }
 
 func plan(run *config.RolloutRun) string {

@@ -111,6 +111,17 @@ func TestARollbackSaysWhatHappened(t *testing.T) {
 	}
 }
 
+func TestARollbackNamesItsCommit(t *testing.T) {
+	r := newRig(t, pager)
+	r.start("v2")
+	r.run().Spec.Origin = &config.Origin{Delivery: "shop/store", Number: 2, Commit: config.Commit{ID: "9fceb02", Author: "\x1b[31mPayments team", Subject: "Cache prices"}}
+	r.end(config.PhaseRolledBack)
+	want := &config.Origin{Delivery: "shop/store", Number: 2, Commit: config.Commit{ID: "9fceb02", Author: "Payments team", Subject: "Cache prices"}}
+	if got := r.channel.Status.Outbox[0].Alert.Origin; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestARollbackThatCannotRestoreTrafficIsCritical(t *testing.T) {
 	r := newRig(t, pager)
 	r.start("v2")

@@ -15,6 +15,8 @@ const (
 	discordTextLimit = 1200
 	discordFactLimit = 350
 	discordCodeLimit = 1024
+	// discordFactsLimit is for all facts together.
+	discordFactsLimit = 2450
 )
 
 var discordMarkup = regexp.MustCompile("[\\\\*_~`|<>#@\\[\\]()-]")
@@ -59,8 +61,10 @@ func (d discord) Send(ctx context.Context, batch Batch) error {
 		URL:         m.Link,
 		Color:       map[message.Severity]int{message.Info: 0x3B82F6, message.Warning: 0xF59E0B, message.Critical: 0xDC2626}[m.Severity()],
 	}
-	for _, fact := range m.Facts() {
-		embed.Fields = append(embed.Fields, discordField{fact.Label, message.Fit(fact.Value, discordFactLimit, discordEscape)})
+	facts := m.Facts()
+	for _, fact := range facts {
+		limit := min(discordFactLimit, discordFactsLimit/len(facts))
+		embed.Fields = append(embed.Fields, discordField{fact.Label, message.Fit(fact.Value, limit, discordEscape)})
 	}
 	if m.Logs != "" {
 		embed.Fields = append(embed.Fields, discordField{message.Fit(m.LogSource, discordLineLimit, discordEscape), discordCode(m.Logs)})

@@ -86,6 +86,7 @@ func rollback() config.Alert {
 		Stable:    config.AlertVersion{Images: []string{"shop/checkout:v1"}, Measured: "0 of 950 requests failed"},
 		Candidate: config.AlertVersion{Images: []string{"shop/checkout:v2"}, Measured: "24 of 50 requests failed"},
 		Message:   "48% of requests failed, against 0%", Exposure: "5% of traffic for 12s", Traffic: "All traffic is on the stable version.",
+		Origin: &config.Origin{Delivery: "shop/store", Number: 3, Commit: config.Commit{ID: "9fceb02d0ae5", Author: "Payments team", Subject: "Cache prices"}},
 	}
 }
 
@@ -102,6 +103,7 @@ func TestEveryServiceShowsAllThatThePersonOnCallNeeds(t *testing.T) {
 			"[prod-eu] shop/checkout was rolled back", "shop/checkout:v1", "shop/checkout:v2", "compare.errors",
 			"48% of requests failed, against 0%", "24 of 50", "0 of 950", "5% of traffic for 12s", "All traffic is on the stable version.",
 			"panic: no database", "perch status cart -n shop", "https://perch.example/shop/cart-7", "0123abcd",
+			"9fceb02d0ae5", "Payments team", "Cache prices",
 		} {
 			if !strings.Contains(shown, want) {
 				t.Errorf("%s does not show %q:\n%s", kind, want, shown)
@@ -124,10 +126,11 @@ func TestMarkupStaysText(t *testing.T) {
 	const markup = `<!channel> @everyone <at>all</at> *b* _i_ [x](http://e.example) <http://e.example|x> &lt; "q" \ $service`
 	a := rollback()
 	a.Candidate.Images, a.Message = []string{"image:" + markup}, "cause:"+markup
+	a.Origin.Commit.Author, a.Origin.Commit.Subject = "author:"+markup, "subject:"+markup
 	m := compose(a, config.AlertTemplate{Text: "$message, in $service"}, "```\nlog:"+markup)
 	for kind := range services {
 		shown := strict(t, kind)(m, false)
-		for _, want := range []string{"image:" + markup, "cause:" + markup + ", in checkout", "log:" + markup} {
+		for _, want := range []string{"image:" + markup, "cause:" + markup + ", in checkout", "log:" + markup, "author:" + markup, "subject:" + markup} {
 			if !strings.Contains(shown, want) {
 				t.Errorf("%s does not show %q:\n%s", kind, want, shown)
 			}
@@ -154,6 +157,7 @@ func TestAnyTextFitsEveryService(t *testing.T) {
 			a := rollback()
 			a.Service, a.Message, a.Check, a.Exposure, a.Traffic = text(), text(), text(), text(), text()
 			a.Candidate, a.Stable = config.AlertVersion{Images: []string{text()}, Measured: text()}, config.AlertVersion{Images: []string{text()}}
+			a.Origin.Commit = config.Commit{ID: text(), Author: text(), Subject: text()}
 			m := compose(a, config.AlertTemplate{}, text()+"the last words")
 			m.Resolution, m.LogSource = text(), m.LogSource+message.Clean(text())
 			if !strings.Contains(send(m, false), "the last words") {

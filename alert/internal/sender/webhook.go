@@ -50,6 +50,7 @@ type webhookData struct {
 	Step       int32            `json:"step,omitempty"`
 	Candidate  webhookVersion   `json:"candidate,omitzero"`
 	Stable     webhookVersion   `json:"stable,omitzero"`
+	Origin     webhookOrigin    `json:"origin,omitzero"`
 	Reason     string           `json:"reason,omitempty"`
 	Check      string           `json:"check,omitempty"`
 	Exposure   string           `json:"exposure,omitempty"`
@@ -65,6 +66,26 @@ type webhookVersion struct {
 	Hash     string   `json:"hash"`
 	Images   []string `json:"images"`
 	Measured string   `json:"measured,omitempty"`
+}
+
+type webhookOrigin struct {
+	Delivery string        `json:"delivery"`
+	Number   int64         `json:"number"`
+	Commit   webhookCommit `json:"commit"`
+}
+
+type webhookCommit struct {
+	ID      string `json:"id"`
+	Ref     string `json:"ref,omitempty"`
+	Author  string `json:"author,omitempty"`
+	Subject string `json:"subject,omitempty"`
+}
+
+func originOf(o *config.Origin) webhookOrigin {
+	if o == nil {
+		return webhookOrigin{}
+	}
+	return webhookOrigin{o.Delivery, o.Number, webhookCommit{o.Commit.ID, o.Commit.Ref, o.Commit.Author, o.Commit.Subject}}
 }
 
 func newWebhook(spec config.WebhookReceiver, secrets Secrets, client *egress.Client) (Sender, error) {
@@ -101,6 +122,7 @@ func (w webhook) Send(ctx context.Context, batch Batch) error {
 			Cluster: m.Cluster, Namespace: m.Namespace, Service: m.Service, Policy: m.Policy, Run: m.Run, Step: m.Step,
 			Candidate: webhookVersion{m.Candidate.Hash, m.Candidate.Images, m.Candidate.Measured},
 			Stable:    webhookVersion{m.Stable.Hash, m.Stable.Images, m.Stable.Measured},
+			Origin:    originOf(m.Origin),
 			Reason:    m.Reason, Check: m.Check, Exposure: m.Exposure, Traffic: m.Traffic, Resolution: m.Resolution,
 			LogSource: m.LogSource, Logs: m.Logs, Next: m.Next, Link: m.Link,
 		},

@@ -505,6 +505,43 @@ spec:
                         namespace:
                           description: Namespace is the policy's.
                           type: string
+                        origin:
+                          description: Origin is the commit that brought the candidate,
+                            if a Delivery applied it.
+                          properties:
+                            commit:
+                              description: Commit is the revision's commit.
+                              properties:
+                                author:
+                                  description: Author is who wrote it.
+                                  type: string
+                                id:
+                                  description: ID is the commit's id. For an artifact
+                                    it is that of the commit it was made from, if
+                                    it says, and else its digest.
+                                  type: string
+                                ref:
+                                  description: Ref is the branch or tag by which it
+                                    was found.
+                                  type: string
+                                subject:
+                                  description: Subject is the first line of its message.
+                                  type: string
+                              required:
+                              - id
+                              type: object
+                            delivery:
+                              description: Delivery is the Delivery, as NAMESPACE/NAME.
+                              type: string
+                            number:
+                              description: Number is that of the revision in its history.
+                              format: int64
+                              type: integer
+                          required:
+                          - commit
+                          - delivery
+                          - number
+                          type: object
                         policy:
                           description: Policy is the policy's name.
                           type: string
