@@ -1,0 +1,92 @@
+// Package fetch reads a Git commit, an OCI artifact or a local folder into memory.
+//
+// It writes nothing to disk, and uses none of the machine's keys, agents or settings. Its errors start with the
+// field at fault, such as git.branch, hold no credentials, and read the same from one try to the next.
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/internal/plain"
+)
+
+const (
+	// DefaultMaxSize is the limit on a source's bytes, as received and as unpacked.
+	DefaultMaxSize = 64 << 20
+	// MaxFiles is the limit on a source's files and folders.
+	MaxFiles = 50_000
+
+	resolveTimeout = time.Minute
+	fetchTimeout   = 3 * time.Minute
+	maxCommitText  = 200
+)
+
+var (
+	// ErrNotAllowed is wrapped by the error for a source that the administrator's patterns or the guard refuse.
+	ErrNotAllowed = errors.New("not allowed")
+	// ErrTooLarge is wrapped by the error for a source past a limit.
+	ErrTooLarge = errors.New("too large")
+
+	errNoSource = errors.New("set one of git and oci")
+)
+
+// Ref is a commit or a digest, and the branch or tag that led to it, if any.
+type Ref struct{ ID, Name string }
+
+// Snapshot is a source at one revision.
+type Snapshot struct {
+	ID     string
+	Commit config.Commit
+	Files  Files
+}
+
+// Secrets returns the data of a Secret in the Delivery's namespace.
+type Secrets func(ctx context.Context, name string) (map[string][]byte, error)
+
+// Client fetches sources. It keeps nothing between calls, so no credential or connection passes from one Delivery to another.
+type Client struct {
+	// Allowed are patterns, as CheckPatterns describes them. None allows every source.
+	Allowed []string
+	// MaxSize is in bytes. Zero means DefaultMaxSize.
+	MaxSize int64
+	// Guard makes every connection.
+	Guard egress.Guard
+}
+
+// Resolve finds the revision that a source points at now, without fetching it.
+func (c *Client) Resolve(ctx context.Context, source config.Source, secrets Secrets) (Ref, error) {
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
+	defer cancel()
+	switch {
+	case source.Git != nil:
+		return c.resolveGit(ctx, source.Git, secrets)
+	case source.OCI != nil:
+		return c.resolveOCI(ctx, source.OCI, secrets)
+	}
+	return Ref{}, errNoSource
+}
+
+// Fetch reads any revision that the source still has.
+func (c *Client) Fetch(ctx context.Context, source config.Source, ref Ref, secrets Secrets) (*Snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	switch {
+	case source.Git != nil:
+		return c.fetchGit(ctx, source.Git, ref, secrets)
+	case source.OCI != nil:
+		return c.fetchOCI(ctx, source.OCI, ref, secrets)
+	}
+	return nil, errNoSource
+}
+
+func (c *Client) maxSize() int64 { return cmp.Or(c.MaxSize, DefaultMaxSize) }
+
+func commitOf(id, ref, author, subject string) config.Commit {
+	cut := func(text string) string { return plain.Excerpt(text[:min(len(text), 16*maxCommitText)], maxCommitText) }
+	return config.Commit{ID: cut(id), Ref: cut(ref), Author: cut(author), Subject: cut(subject)}
+}
