@@ -46,6 +46,7 @@ var catalogue = map[string]program{
 	"prometheus":              {cluster, "prometheus"},
 	"traefik":                 {cluster, "traefik"},
 	"helm3":                   {environment{"helm3", []string{"kubernetes-helm=3.15.1"}}, "helm"},
+	"sops":                    {environment{"sops", []string{"go-sops=3.13.1"}}, "sops"},
 	"golangci-lint":           {environment{"lint", []string{"golangci-lint=2.12.2"}}, "golangci-lint"},
 }
 
