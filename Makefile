@@ -29,6 +29,11 @@ soak:
 bench-rollback:
 	go run ./e2e/bench/rollback
 
+# SCALE takes the benchmark's flags, such as -policies 100 -part idle.
+.PHONY: bench-scale
+bench-scale:
+	go run ./e2e/bench/scale $(SCALE)
+
 generate:
 	$(CONTROLLER_GEN) object crd:allowDangerousTypes=true paths=./config/... output:crd:dir=deploy/chart/crds
 	go run ./internal/apidoc docs/api.md

@@ -32,8 +32,14 @@ var (
 	ErrNotFinite     = errors.New("the query gave no finite number")
 )
 
+var errNoAnswer = fmt.Errorf("no answer within %s", queryTimeout)
+
 // Client asks one Prometheus. It is safe for concurrent use.
-type Client struct{ api promv1.API }
+type Client struct {
+	api promv1.API
+	// sharing is nil unless Readers share queries.
+	sharing *sharing
+}
 
 // NewClient returns a client for the Prometheus at address. A nil transport means the default one.
 func NewClient(address string, transport http.RoundTripper) (*Client, error) {
@@ -100,7 +106,7 @@ func explain(err error) error {
 	case errors.As(err, &tooLarge):
 		return fmt.Errorf("the answer is larger than %d MiB; narrow the selectors", maxResponseBytes>>20)
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("no answer within %s", queryTimeout)
+		return errNoAnswer
 	case errors.As(err, &network):
 		// Without the URL, whose parameters may hold a key.
 		return errors.New(cut(network.Err.Error()))

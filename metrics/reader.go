@@ -89,8 +89,8 @@ func (r *Reader) Read(ctx context.Context, until time.Time) ([]analysis.Scrape, 
 	l := &r.ledger
 	for end, now := l.cursor, modelTime(until); end < now; {
 		end = min(now, end.Add(chunk))
-		streams, err := r.fetch(ctx, end, func(f *family) string {
-			return fmt.Sprintf("%s[%dms]", f.query, end-l.cursor.Add(-r.lookback()))
+		streams, err := r.fetch(ctx, func(ctx context.Context, f *family) (model.Matrix, error) {
+			return r.client.samples(ctx, span{f, l.cursor.Add(-r.lookback()), end})
 		})
 		if err != nil {
 			return scrapes, err
@@ -119,16 +119,12 @@ func (r *Reader) lookback() time.Duration {
 }
 
 // fetch runs one query for each family.
-func (r *Reader) fetch(ctx context.Context, at model.Time, query func(*family) string) ([]*stream, error) {
+func (r *Reader) fetch(ctx context.Context, query func(context.Context, *family) (model.Matrix, error)) ([]*stream, error) {
 	streams := make([][]*stream, len(r.families))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, f := range r.families {
 		group.Go(func() error {
-			value, err := r.client.query(ctx, query(f), at.Time())
-			if err != nil {
-				return err
-			}
-			matrix, err := asMatrix(value)
+			matrix, err := query(ctx, f)
 			if err != nil {
 				return err
 			}
@@ -140,7 +136,11 @@ func (r *Reader) fetch(ctx context.Context, at model.Time, query func(*family) s
 	return slices.Concat(streams...), err
 }
 
-func asMatrix(value model.Value) (model.Matrix, error) {
+func (c *Client) matrix(ctx context.Context, query string, at model.Time) (model.Matrix, error) {
+	value, err := c.query(ctx, query, at.Time())
+	if err != nil {
+		return nil, err
+	}
 	switch value := value.(type) {
 	case model.Matrix:
 		return value, nil
@@ -173,8 +173,8 @@ func (r *Reader) recall(ctx context.Context, fresh []*targetScrape) error {
 	if len(unseen) == 0 {
 		return nil
 	}
-	streams, err := r.fetch(ctx, before, func(f *family) string {
-		return fmt.Sprintf("last_over_time(%s[%s])", f.query, model.Duration(forgetAfter))
+	streams, err := r.fetch(ctx, func(ctx context.Context, f *family) (model.Matrix, error) {
+		return r.client.matrix(ctx, fmt.Sprintf("last_over_time(%s[%s])", f.query, model.Duration(forgetAfter)), before)
 	})
 	if err != nil {
 		return err

@@ -51,7 +51,11 @@ const (
 // so that their counts come from the same scrapes.
 type family struct {
 	config.MetricSelector
-	query                       string
+	// values fill the variables for each version, and query selects the series of both.
+	values []func(string) string
+	query  string
+	// lane is the same for all families of one selector.
+	lane                        string
 	versions                    [2]matcher
 	errors, unavailable, ignore []matcher
 }
@@ -84,7 +88,8 @@ func anyMatches(matchers []matcher, labels model.Metric) bool {
 }
 
 func newFamily(s config.MetricSelector, versions [2]Version) (*family, error) {
-	f := &family{MetricSelector: s, query: seriesQuery(s, versions[stable].pattern, versions[candidate].pattern)}
+	f := &family{MetricSelector: s, values: []func(string) string{versions[stable].pattern, versions[candidate].pattern}}
+	f.query, f.lane = seriesQuery(s, f.values...), seriesQuery(s, func(name string) string { return name })
 	var err error
 	for i, v := range versions {
 		if f.versions[i], err = newMatcher(s.Labels, v.pattern); err != nil {

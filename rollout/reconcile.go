@@ -34,6 +34,8 @@ type reconciler struct {
 
 	mu       sync.Mutex
 	refusals map[types.NamespacedName]refusal
+	// doubted holds the policies for which something has changed that the cache does not keep.
+	doubted sync.Map
 }
 
 // refusal is a write that keeps failing.
@@ -49,19 +51,15 @@ const (
 	soon = 250 * time.Millisecond
 )
 
-// Reconcile decides from the cache whether there is work. If there is, it decides again from a
-// fresh read: a resourceVersion protects the object being written, but not the others that the write depends on.
+// Reconcile makes one pass over a policy.
 func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	world, err := r.observe(ctx, r.client, req.NamespacedName, nil)
+	_, doubted := r.doubted.LoadAndDelete(req.NamespacedName)
+	plan, err := r.plan(ctx, req.NamespacedName, doubted)
+	if doubted && (err != nil || plan.Writes()) {
+		r.doubted.Store(req.NamespacedName, true) // Until a live read finds nothing to do.
+	}
 	if err != nil {
 		return reconcile.Result{}, err
-	}
-	plan := decide.Decide(world)
-	if plan.Writes() && !plan.Routine {
-		if world, err = r.observe(ctx, r.live, req.NamespacedName, world); err != nil {
-			return reconcile.Result{}, err
-		}
-		plan = decide.Decide(world)
 	}
 	err = r.act(ctx, plan)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -75,6 +73,28 @@ func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		return reconcile.Result{RequeueAfter: soon}, nil
 	}
 	return reconcile.Result{RequeueAfter: plan.Recheck}, nil
+}
+
+// plan decides from the cache whether there is work. If there is, it decides again from a fresh read:
+// a resourceVersion protects the object being written, but not the others that the write depends on.
+func (r *reconciler) plan(ctx context.Context, key types.NamespacedName, doubted bool) (decide.Plan, error) {
+	world, err := r.observe(ctx, r.client, key, nil)
+	if err != nil {
+		return decide.Plan{}, err
+	}
+	if cacheSuffices(world) {
+		plan := decide.Decide(world)
+		if urgent, ok := retreat(world, plan); ok {
+			return urgent, nil
+		}
+		if !doubted && (!plan.Writes() || plan.Routine) {
+			return plan, nil
+		}
+	}
+	if world, err = r.observe(ctx, r.live, key, world); err != nil {
+		return decide.Plan{}, err
+	}
+	return decide.Decide(world), nil
 }
 
 // noteRefusal records how the last plan went, and reports whether a run of failures has ended.

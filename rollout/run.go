@@ -47,6 +47,10 @@ type Options struct {
 	HealthAddress string
 	// MetricsAddress is the host and port on which Perch's own metrics are served. If it is empty, they are not.
 	MetricsAddress string
+	// ProfileAddress is the host and port on which Go's profiles are served. If it is empty, they are not.
+	ProfileAddress string
+	// SeparateQueries has each run ask Prometheus by itself.
+	SeparateQueries bool
 	// ClusterName and LinkURL go into alerts, as alert.Options describes.
 	ClusterName, LinkURL string
 }
@@ -74,10 +78,12 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	settings := manager.Options{
 		Scheme:        scheme,
 		Client:        client.Options{FieldOwner: stamp.FieldManager, Cache: &client.CacheOptions{Unstructured: true}},
+		Cache:         cacheOptions(),
 		WebhookServer: server.Server,
 		Metrics:       metricsserver.Options{BindAddress: cmp.Or(options.MetricsAddress, "0")},
 
 		HealthProbeBindAddress: options.HealthAddress,
+		PprofBindAddress:       options.ProfileAddress,
 
 		LeaderElectionID: stamp.Installation, LeaderElectionNamespace: options.Namespace,
 	}
@@ -102,7 +108,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	webhooks.ServeRights(mgr.GetWebhookServer())
 	if err := errors.Join(
 		server.setup(mgr, clientset),
-		setupReconciler(ctx, mgr, clientset, options.Namespace, now),
+		setupReconciler(ctx, mgr, clientset, options, now),
 		judge.SetupSources(mgr, options.Namespace),
 		hooks.Setup(mgr, now),
 		alert.Setup(ctx, mgr, alert.Options{Namespace: options.Namespace, ClusterName: options.ClusterName, LinkURL: options.LinkURL}),

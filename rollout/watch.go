@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,17 +9,20 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -40,7 +42,7 @@ import (
 // workers is high because a pass mostly waits on the API server, and a rollback must not queue behind other policies.
 const workers = 32
 
-func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, namespace string, now clock.Clock) error {
+func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, now clock.Clock) error {
 	kinds, err := servedRouteKinds(mgr.GetRESTMapper())
 	if err != nil {
 		return err
@@ -49,21 +51,24 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder("perch"),
 		clock: now, routeKinds: kinds, refusals: map[types.NamespacedName]refusal{},
-		judges: judge.NewPool(mgr.GetClient(), mgr.GetAPIReader(), namespace, now, func(policy types.NamespacedName) {
+		judges: judge.NewPool(mgr.GetClient(), mgr.GetAPIReader(), options.Namespace, now, func(policy types.NamespacedName) {
 			select {
 			case judged <- event.GenericEvent{Object: &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: policy.Namespace, Name: policy.Name}}}:
 			case <-ctx.Done():
 			}
 		}),
 	}
+	r.judges.ShareQueries(!options.SeparateQueries)
 	each := handler.EnqueueRequestsFromMapFunc
 	b := builder.ControllerManagedBy(mgr).Named("rollout").For(&config.RolloutPolicy{}).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: workers,
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 10*time.Second),
 		}).
-		WatchesRawSource(source.Channel(judged, &handler.EnqueueRequestForObject{})).
-		Watches(&config.RolloutRun{}, each(labelOwner)).
+		WatchesRawSource(source.Channel(judged, firstInLine)).
+		Watches(&config.RolloutRun{}, each(labelOwner), builder.WithPredicates(beyondMeasurements)).
+		Watches(&config.RolloutRun{}, each(r.doubting(labelOwner)), builder.WithPredicates(leftTheCache)).
+		Watches(&appsv1.ReplicaSet{}, each(r.doubting(r.forReplicaSet)), builder.WithPredicates(leftTheCache)).
 		Watches(&appsv1.Deployment{}, each(r.forWorkload)).
 		Watches(&appsv1.Deployment{}, each(r.neighbours), builder.WithPredicates(podLabelsChanged)).
 		Watches(&appsv1.ReplicaSet{}, each(r.forReplicaSet)).
@@ -84,14 +89,11 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 	if err != nil {
 		return err
 	}
-	r.watchConfig = sync.OnceValue(func() error {
-		watch := func(kind string) error {
-			names := &metav1.PartialObjectMetadata{}
-			names.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind))
-			return c.Watch(source.Kind[client.Object](mgr.GetCache(), names, each(r.forConfig)))
-		}
-		return cmp.Or(watch("ConfigMap"), watch("Secret"))
-	})
+	names, err := metadata.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	r.watchConfig = sync.OnceValue(func() error { return c.Watch(r.configChanges(names)) })
 	return mgr.Add(r.judges)
 }
 
@@ -100,6 +102,37 @@ var podLabelsChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) boo
 	before, after := e.ObjectOld.(*appsv1.Deployment), e.ObjectNew.(*appsv1.Deployment)
 	return !maps.Equal(before.Spec.Template.Labels, after.Spec.Template.Labels)
 }}
+
+// firstInLine puts a new verdict ahead of all other work.
+var firstInLine = handler.Funcs{GenericFunc: func(_ context.Context, e event.GenericEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+	queue.(priorityqueue.PriorityQueue[reconcile.Request]).AddWithOpts(priorityqueue.AddOpts{Priority: new(100)}, request(e.Object.GetNamespace(), e.Object.GetName()))
+}}
+
+// beyondMeasurements passes over the echo of a routine write.
+var beyondMeasurements = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	was, is := *e.ObjectOld.(*config.RolloutRun), *e.ObjectNew.(*config.RolloutRun)
+	for _, run := range []*config.RolloutRun{&was, &is} {
+		run.ResourceVersion = ""
+		run.Status.Measurements, run.Status.MeasuredAt, run.Status.Evidence, run.Status.Timeline = nil, nil, nil, nil
+	}
+	return !equality.Semantic.DeepEqual(was, is)
+}}
+
+var leftTheCache = predicate.Funcs{
+	CreateFunc: func(event.CreateEvent) bool { return false },
+	UpdateFunc: func(event.UpdateEvent) bool { return false },
+}
+
+// doubting has the next pass over each policy that it finds read live.
+func (r *reconciler) doubting(find handler.MapFunc) handler.MapFunc {
+	return func(ctx context.Context, obj client.Object) []reconcile.Request {
+		requests := find(ctx, obj)
+		for _, request := range requests {
+			r.doubted.Store(request.NamespacedName, true)
+		}
+		return requests
+	}
+}
 
 func request(namespace, name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: types.NamespacedName{Namespace: namespace, Name: name}}

@@ -39,6 +39,8 @@ func newControllerCommand() *cobra.Command {
 	flags.StringVar(&options.WebhookService, "webhook-service", "", "in a cluster: name of the Service that leads to the webhooks, and of the Secret for their certificate")
 	flags.StringVar(&options.HealthAddress, "health-address", "", "HOST:PORT to serve /healthz and /readyz on; off by default")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "HOST:PORT to serve Perch's own metrics on; off by default")
+	flags.StringVar(&options.ProfileAddress, "profile-address", "", "HOST:PORT to serve Go's profiles on, to anyone who can reach it; off by default")
+	flags.BoolVar(&options.SeparateQueries, "separate-queries", false, "have each run query Prometheus by itself, and not together with others")
 	flags.StringVar(&options.ClusterName, "cluster-name", "", "name of this cluster in alerts")
 	flags.StringVar(&options.LinkURL, "link-url", "", "address that alerts link to; it may use $cluster, $namespace, $service, $policy and $run")
 	return cmd

@@ -29,6 +29,11 @@ type Options struct {
 	GatewayThrottle time.Duration
 	// Audit has the API server record what ServiceAccounts write, for Writes.
 	Audit bool
+	// AuditReads has it record all their requests instead, for APIRequests.
+	AuditReads bool
+	// ScrapeInterval is Prometheus's: 1s if zero. ScrapeTargets are more exporters for it, as host:port.
+	ScrapeInterval time.Duration
+	ScrapeTargets  []string
 }
 
 // A Cluster is a running lab. Its methods may be called from several goroutines.
@@ -44,6 +49,7 @@ type Cluster struct {
 
 	dir       string
 	audited   bool
+	options   Options
 	block     *loopback.Block
 	at        addresses
 	authority *pki.Authority
@@ -78,7 +84,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 
-	c := &Cluster{LogDir: options.LogDir, audited: options.Audit}
+	c := &Cluster{LogDir: options.LogDir, audited: options.Audit || options.AuditReads, options: options}
 	c.life, c.end = context.WithCancel(context.Background())
 	for _, step := range []func(context.Context) error{
 		c.makeDirectories,

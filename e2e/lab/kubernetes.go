@@ -63,10 +63,14 @@ func (c *Cluster) startAPIServer(ctx context.Context) error {
 		"--enable-priority-and-fairness=false", "--profiling=false",
 	}
 	if c.audited {
-		if err := os.WriteFile(c.path("audit.yaml"), []byte(auditPolicy), 0o600); err != nil {
+		policy := auditPolicy
+		if c.options.AuditReads {
+			policy = auditEverything
+		}
+		if err := os.WriteFile(c.path("audit.yaml"), []byte(policy), 0o600); err != nil {
 			return err
 		}
-		args = append(args, "--audit-policy-file", c.path("audit.yaml"), "--audit-log-path", c.path(auditLog))
+		args = append(args, "--audit-policy-file", c.path("audit.yaml"), "--audit-log-path", c.path(auditLog), "--audit-log-maxsize=2000")
 	}
 	if c.apiServer, err = c.launch(ctx, "kube-apiserver", args...); err != nil {
 		return err

@@ -88,6 +88,13 @@ func (p *Process) Done() <-chan struct{} {
 	return p.done
 }
 
+// PID is that of the program's present or last run.
+func (p *Process) PID() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.process.Pid
+}
+
 // Signal sends a signal, such as SIGSTOP to freeze the program.
 func (p *Process) Signal(signal os.Signal) error {
 	p.mu.Lock()

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -14,7 +15,7 @@ import (
 )
 
 const prometheusConfig = `global:
-  scrape_interval: 1s
+  scrape_interval: %s
 scrape_configs:
   - job_name: traefik
     static_configs: [{targets: ["%s"]}]
@@ -26,11 +27,14 @@ scrape_configs:
 const nativeOnly = "    scrape_native_histograms: true\n"
 
 func (c *Cluster) startPrometheus(ctx context.Context) (err error) {
-	file, settings := c.path("prometheus.yaml"), fmt.Sprintf(prometheusConfig, c.at.gatewayMetrics, c.at.podMetrics)
+	file, settings := c.path("prometheus.yaml"), fmt.Sprintf(prometheusConfig, model.Duration(cmp.Or(c.options.ScrapeInterval, time.Second)), c.at.gatewayMetrics, c.at.podMetrics)
 	if three, err := programs.Prometheus3(); err != nil {
 		return err
 	} else if three {
 		settings += nativeOnly
+	}
+	for i, target := range c.options.ScrapeTargets {
+		settings += fmt.Sprintf("  - job_name: exporter%d\n    static_configs: [{targets: [%q]}]\n", i, target)
 	}
 	if err := os.WriteFile(file, []byte(settings), 0o600); err != nil {
 		return err

@@ -65,9 +65,11 @@ type Result struct {
 	Verdict         Verdict
 	Reason, Message string
 	// Check names the check behind a Fail, Mounting or NoData.
-	Check        string
-	Step         int32
-	At           time.Time
+	Check string
+	Step  int32
+	At    time.Time
+	// Interval is the time between scrapes, or 0 if it is not known.
+	Interval     time.Duration
 	Measurements config.Measurements
 	Checkpoint   *config.Evidence
 }

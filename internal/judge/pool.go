@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/internal/telemetry"
 )
@@ -39,7 +40,8 @@ type entry struct {
 }
 
 // NewPool returns a pool, to be added to a manager. It reads MetricSources through reader, and their Secrets
-// through secrets, in the controller's namespace. It calls notify after each look at a run.
+// through secrets, in the controller's namespace. It calls notify when a look changes how a run stands.
+// New figures alone wait for the next Look, so a scrape does not set off a pass over every run at once.
 func NewPool(reader, secrets client.Reader, controllerNamespace string, clock clock.Clock, notify func(run types.NamespacedName)) *Pool {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Pool{
@@ -47,6 +49,9 @@ func NewPool(reader, secrets client.Reader, controllerNamespace string, clock cl
 		clock:       clock, notify: notify, ctx: ctx, cancel: cancel, runs: map[types.NamespacedName]*entry{},
 	}
 }
+
+// ShareQueries says whether runs that read a source at the same moment do so in one query. Call it before the first Look.
+func (p *Pool) ShareQueries(share bool) { p.connections.share = share }
 
 // Start waits for ctx to end, and then stops judging.
 func (p *Pool) Start(ctx context.Context) error {
@@ -127,6 +132,9 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 		}
 		if result != nil && ctx.Err() == nil && p.publish(e, request, *result) {
 			p.notify(run)
+			if result.Verdict == Fail {
+				log.Log.Info("The candidate has failed", "namespace", run.Namespace, "name", run.Name, "reason", result.Reason, "at", result.At)
+			}
 		}
 		timer := p.clock.NewTimer(wait)
 		select {
@@ -138,15 +146,16 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 	}
 }
 
-// publish stores a result, unless it is about a step that is over. A failure counts whatever its step.
+// publish stores a result, unless it is about a step that is over, and reports whether it is news. A failure counts whatever its step.
 func (p *Pool) publish(e *entry, about Request, result Result) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if e.result.Verdict == Fail || (result.Verdict != Fail && about.stepKey() != e.request.stepKey()) {
 		return false
 	}
+	news := result.Verdict != e.result.Verdict || result.Reason != e.result.Reason
 	e.result = result
-	return true
+	return news
 }
 
 // unreadyFor is how long a candidate may have a share and no ready pod. It only bridges a stale cache: its requests fail meanwhile.

@@ -32,6 +32,10 @@ type connections struct {
 	reader, secrets client.Reader
 	namespace       string
 	clock           clock.Clock
+	share           bool
+
+	// turns holds a lock for each source's name.
+	turns sync.Map
 
 	mu   sync.Mutex
 	open map[string]*connection
@@ -53,6 +57,10 @@ func (c *connections) get(ctx context.Context, name string, failed bool) (*conne
 	} else if err != nil {
 		return nil, &source.Problem{Reason: "SourceUnreadable", Message: fmt.Sprintf("cannot read MetricSource %s: %v", name, err)}
 	}
+	// Runs that start together must end up with one connection.
+	turn, _ := c.turns.LoadOrStore(name, &sync.Mutex{})
+	turn.(*sync.Mutex).Lock()
+	defer turn.(*sync.Mutex).Unlock()
 	c.mu.Lock()
 	old := c.open[name]
 	c.mu.Unlock()
@@ -62,6 +70,9 @@ func (c *connections) get(ctx context.Context, name string, failed bool) (*conne
 	opened, err := source.Connect(ctx, &s, c.secrets, c.namespace)
 	if err != nil {
 		return nil, err
+	}
+	if c.share {
+		opened.Client = opened.Sharing()
 	}
 	made := &connection{opened, s.UID, s.Generation, c.clock.Now()}
 	c.set(name, made)

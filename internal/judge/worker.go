@@ -189,7 +189,7 @@ func (w *worker) judge(ctx context.Context, source *connection, r Request, faile
 	report := w.run.Judge(now, candidate, stable)
 	result := Result{
 		Verdict: Verdict(report.Verdict), Reason: report.Reason, Message: report.Message, Check: report.Name,
-		Step: r.Step, At: now, Measurements: measurements(report, candidate, stable), Checkpoint: w.checkpoint(ctx),
+		Step: r.Step, At: now, Interval: w.reader.Interval(), Measurements: measurements(report, candidate, stable), Checkpoint: w.checkpoint(ctx),
 	}
 	silent := now.Sub(w.LastScrape)
 	switch {
@@ -226,7 +226,7 @@ func (w *worker) checkpoint(ctx context.Context) *config.Evidence {
 
 func (w *worker) unavailable(r Request, err error) *Result {
 	w.failed = true
-	result := Result{Verdict: Unavailable, Step: r.Step, At: w.clock.Now(), Checkpoint: cmp.Or(w.last.Checkpoint, r.Checkpoint)}
+	result := Result{Verdict: Unavailable, Step: r.Step, At: w.clock.Now(), Interval: w.last.Interval, Checkpoint: cmp.Or(w.last.Checkpoint, r.Checkpoint)}
 	if w.last.Step == r.Step {
 		result.Measurements = w.last.Measurements
 	}

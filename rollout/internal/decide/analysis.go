@@ -12,8 +12,8 @@ import (
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 )
 
-// measureEvery is how often figures are written to a run's status. Judging does not wait for it.
-const measureEvery = 5 * time.Second
+// Figures are written to a run's status after so many scrapes, but at most this often. Judging does not wait for it.
+const measureAfterScrapes, measureEvery = 3, 5 * time.Second
 
 // Question is what the analysis should be judging now. There is none unless the candidate has traffic and pods to take it.
 func Question(w *World) (judge.Request, bool) {
@@ -49,7 +49,7 @@ func (d *decision) version(r config.Revision, rs *appsv1.ReplicaSet, services []
 }
 
 func (d *decision) measure() {
-	if at := d.run.Status.MeasuredAt; at == nil || d.Now.Sub(at.Time) >= measureEvery {
+	if at := d.run.Status.MeasuredAt; at == nil || d.Now.Sub(at.Time) >= max(measureEvery, measureAfterScrapes*d.Judgement.Interval) {
 		d.recordMeasurements()
 	}
 }

@@ -1,0 +1,149 @@
+// Command scale measures what the controller costs with many policies, and how fast it stays with many runs.
+// docs/benchmarks.md gives the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/perch-delivery/perch/e2e/internal/rig"
+	"github.com/perch-delivery/perch/e2e/lab"
+)
+
+type settings struct {
+	policies, runs, history, burst int
+	part, logs, profileAddress     string
+	idle, scrape                   time.Duration
+}
+
+func main() {
+	var s settings
+	sizes := flag.String("policies", "100,1000", "numbers of policies; each gets a lab of its own")
+	flag.StringVar(&s.part, "part", "all", "idle, runs or all")
+	flag.IntVar(&s.runs, "runs", 100, "runs at once")
+	flag.IntVar(&s.history, "history", 2, "old ReplicaSets and ended runs for each policy")
+	flag.IntVar(&s.burst, "burst", 5, "candidates that turn bad at each scrape")
+	flag.DurationVar(&s.idle, "idle", 65*time.Second, "how long to watch the idle controller")
+	flag.DurationVar(&s.scrape, "scrape", 5*time.Second, "Prometheus's scrape interval")
+	flag.StringVar(&s.logs, "logs", "", "directory in which to keep the programs' logs")
+	flag.StringVar(&s.profileAddress, "profile-address", "", "the controller's --profile-address")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := measureAll(ctx, s, strings.Split(*sizes, ","))
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "scale:", err)
+		os.Exit(1)
+	}
+}
+
+func measureAll(ctx context.Context, s settings, sizes []string) error {
+	if s.part != "all" && s.part != "idle" && s.part != "runs" || s.runs < 1 || s.burst < 1 {
+		return errors.New("-part is idle, runs or all, and -runs and -burst are at least 1")
+	}
+	dir, err := os.MkdirTemp("", "perch-scale-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	binary, err := rig.Build(ctx, dir)
+	if err != nil {
+		return err
+	}
+	r := &report{began: time.Now()}
+	for _, size := range sizes {
+		if s.policies, err = strconv.Atoi(size); err != nil || s.policies < s.runs {
+			return fmt.Errorf("-policies: %q is not a number of at least -runs", size)
+		}
+		b := &bench{settings: s, report: r, binary: binary}
+		if err := b.measure(ctx); err != nil {
+			return err
+		}
+	}
+	if len(r.missed) > 0 {
+		return fmt.Errorf("targets missed: %s", strings.Join(r.missed, "; "))
+	}
+	return nil
+}
+
+// bench is one size in one lab.
+type bench struct {
+	settings
+	*report
+	*lab.Cluster
+	binary     string
+	gateway    *generator
+	controller *rig.Controller
+}
+
+func (b *bench) measure(ctx context.Context) (err error) {
+	b.section(fmt.Sprintf("%d policies", b.policies))
+	b.gateway = startGenerator(b.policies)
+	defer b.gateway.Close()
+	b.Cluster, err = lab.Start(ctx, lab.Options{
+		LogDir: b.logs, GatewayThrottle: 2 * time.Second, AuditReads: true,
+		ScrapeInterval: b.scrape, ScrapeTargets: []string{b.gateway.Listener.Addr().String()},
+	})
+	if err != nil {
+		return err
+	}
+	defer b.Stop()
+	steps := []func(context.Context) error{b.populate, b.attach}
+	if b.part != "runs" {
+		steps = append(steps, b.measureIdle)
+	}
+	if b.part != "idle" {
+		steps = append(steps, b.startRuns, b.measureJudging, b.measureUnshared, b.measureRollbacks)
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// start replaces the controller with one that has these arguments.
+func (b *bench) start(ctx context.Context, args ...string) (err error) {
+	if b.controller != nil {
+		b.controller.Stop()
+	}
+	b.controller, err = rig.Start(ctx, b.Cluster, b.binary, append(args, "--profile-address="+b.profileAddress)...)
+	return err
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// await asks how many of something are done, until that is all of them.
+func await(ctx context.Context, what string, all int, count func() (int, error)) error {
+	for began := time.Now(); ; {
+		done, err := count()
+		switch {
+		case err != nil:
+			return err
+		case done >= all:
+			return nil
+		case time.Since(began) > 10*time.Minute:
+			err = errors.New("timed out")
+		default:
+			err = sleep(ctx, 3*time.Second)
+		}
+		if err != nil {
+			return fmt.Errorf("only %d of %d %s: %w", done, all, what, err)
+		}
+	}
+}

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/lab"
+)
+
+func (b *bench) startRuns(ctx context.Context) error {
+	b.progress("starting %d runs", b.runs)
+	if err := each(ctx, b.runs, func(ctx context.Context, i int) error {
+		b.gateway.change(func() { b.gateway.services[i].released = true })
+		return b.Client.Patch(ctx, &appsv1.Deployment{ObjectMeta: objectMeta(i, nameOf(i))}, setImage("demo:v2"))
+	}); err != nil {
+		return err
+	}
+	return b.awaitRuns(ctx, "runs are being judged", func(s config.RolloutRunStatus) bool {
+		return s.Reason == "Judging" && s.Measurements != nil && s.Measurements.Candidate.Requests > 0
+	})
+}
+
+func setImage(image string) client.Patch {
+	return client.RawPatch(types.JSONPatchType, fmt.Appendf(nil, `[{"op":"replace","path":"/spec/template/spec/containers/0/image","value":%q}]`, image))
+}
+
+func (b *bench) awaitRuns(ctx context.Context, what string, met func(config.RolloutRunStatus) bool) error {
+	done := 0
+	return await(ctx, what, b.runs, func() (int, error) {
+		for ; done < b.runs; done++ {
+			var run config.RolloutRun
+			err := b.Client.Get(ctx, client.ObjectKey{Namespace: namespaceOf(done), Name: fmt.Sprint(nameOf(done), "-", b.history+1)}, &run)
+			if err != nil || !met(run.Status) {
+				return done, client.IgnoreNotFound(err)
+			}
+		}
+		return done, nil
+	})
+}
+
+// measureJudging watches six scrapes of healthy runs, and asks the webhooks meanwhile.
+func (b *bench) measureJudging(ctx context.Context) error {
+	b.progress("judging")
+	began, scrapes := time.Now(), b.gateway.scraped()
+	if err := b.measureQueries(ctx, "shared", func() error { return b.measureAdmission(ctx, 6*b.scrape) }); err != nil {
+		return err
+	}
+	scrapes = b.gateway.scraped() - scrapes
+	requests, err := b.APIRequests(began)
+	if err != nil {
+		return err
+	}
+	writes := 0
+	for _, r := range requests {
+		if r.Object.Subresource == "status" && r.Verb != "get" {
+			writes++
+		}
+	}
+	perRun := float64(writes) / float64(b.runs)
+	b.target("status writes for each run", fmt.Sprintf("%.1f in %d scrapes", perRun, scrapes), "at most one in two scrapes", perRun <= float64(scrapes)/2)
+	b.figure("API requests, with admission's", "%.0f a second", float64(len(requests))/time.Since(began).Seconds())
+	m, err := b.memory()
+	b.figure("resident memory while judging", "%.0f MiB; peak so far %.0f", m["VmRSS"], m["VmHWM"])
+	return err
+}
+
+func (b *bench) measureUnshared(ctx context.Context) error {
+	b.progress("judging with --separate-queries")
+	if err := b.restart(ctx, "--separate-queries"); err != nil {
+		return err
+	}
+	return b.measureQueries(ctx, "separate", func() error { return sleep(ctx, 3*b.scrape) })
+}
+
+// restart gives the new controller two scrapes in which to catch up.
+func (b *bench) restart(ctx context.Context, args ...string) error {
+	if err := b.start(ctx, args...); err != nil {
+		return err
+	}
+	return sleep(ctx, 2*b.scrape)
+}
+
+func (b *bench) measureQueries(ctx context.Context, how string, during func() error) error {
+	began := time.Now()
+	queriesBefore, cpuBefore, err := b.prometheusWork(ctx)
+	if err != nil {
+		return err
+	}
+	if err := during(); err != nil {
+		return err
+	}
+	queries, cpu, err := b.prometheusWork(ctx)
+	seconds := time.Since(began).Seconds()
+	b.figure("Prometheus queries, "+how, "%.1f a second; Prometheus uses %.1f%% of a core", (queries-queriesBefore)/seconds, 100*(cpu-cpuBefore)/seconds)
+	return err
+}
+
+// prometheusWork is Prometheus's own count of the queries that it has answered, and of its CPU seconds.
+func (b *bench) prometheusWork(ctx context.Context) (queries, cpu float64, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, b.PrometheusURL+"/metrics", nil)
+	if err != nil {
+		return 0, 0, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer response.Body.Close()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(response.Body)
+	if err != nil {
+		return 0, 0, err
+	}
+	for _, series := range families["prometheus_http_requests_total"].GetMetric() {
+		for _, label := range series.GetLabel() {
+			if label.GetValue() == "/api/v1/query" {
+				queries += series.GetCounter().GetValue()
+			}
+		}
+	}
+	return queries, families["process_cpu_seconds_total"].GetMetric()[0].GetCounter().GetValue(), nil
+}
+
+func (b *bench) measureRollbacks(ctx context.Context) error {
+	if err := b.restart(ctx); err != nil {
+		return err
+	}
+	b.progress("failing %d candidates at each scrape", b.burst)
+	began := time.Now()
+	b.gateway.change(func() { b.gateway.burst = b.burst })
+	if err := b.awaitRuns(ctx, "runs are rolled back", func(s config.RolloutRunStatus) bool { return s.TrafficRestoredAt != nil }); err != nil {
+		return err
+	}
+	verdicts, err := b.verdicts(began)
+	if err != nil {
+		return err
+	}
+	requests, err := b.APIRequests(began)
+	if err != nil {
+		return err
+	}
+	var took latencies
+	for _, r := range requests {
+		if at, failed := verdicts[r.Object.Name]; failed && writesRoute(r) && r.Received.After(at) {
+			took = append(took, r.Answered.Sub(at))
+			delete(verdicts, r.Object.Name)
+		}
+	}
+	if len(took) != b.runs {
+		return fmt.Errorf("%d of %d rollbacks have a verdict in the log and a route write after it", len(took), b.runs)
+	}
+	b.latency("verdict to route write", took, 100*time.Millisecond)
+	return nil
+}
+
+func writesRoute(r lab.APIRequest) bool {
+	return r.Object.Resource == "httproutes" && r.Verb == "patch" && r.Status.Code == http.StatusOK
+}
+
+// verdicts gives the moment at which the analysis first failed each policy's candidate. A run's status has a later one.
+func (b *bench) verdicts(since time.Time) (map[string]time.Time, error) {
+	log, err := os.ReadFile(b.controller.LogPath)
+	verdicts := map[string]time.Time{}
+	for line := range bytes.Lines(log) {
+		var entry struct {
+			Msg, Name string
+			At        time.Time
+		}
+		if json.Unmarshal(line, &entry) == nil && entry.Msg == "The candidate has failed" && entry.At.After(since) && verdicts[entry.Name].IsZero() {
+			verdicts[entry.Name] = entry.At
+		}
+	}
+	return verdicts, err
+}
