@@ -32,6 +32,9 @@ type Options struct {
 	ClusterName string
 	// LinkURL is the address that an alert links to, if set. It may use $cluster, $namespace, $service, $policy and $run.
 	LinkURL string
+	// Destinations, if set, are the only places to which alerts go: host names, patterns such as
+	// *.example.com, addresses and CIDRs, with commas between them.
+	Destinations string
 }
 
 func (o Options) validate() error {
@@ -56,6 +59,10 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err := options.validate(); err != nil {
 		return err
 	}
+	limit, err := egress.ParseList(options.Destinations)
+	if err != nil {
+		return err
+	}
 	clientset, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
@@ -73,7 +80,7 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 	c := &channels{
 		view:      v,
 		clientset: clientset,
-		http:      egress.New(),
+		http:      egress.Guard{Limit: limit}.Client(),
 		site:      message.Site{Cluster: options.ClusterName, LinkURL: options.LinkURL},
 	}
 	return errors.Join(c.setup(mgr), releaser{v}.setup(mgr))

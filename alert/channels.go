@@ -159,7 +159,7 @@ func report(ctx context.Context, before, after *config.AlertChannel, result *out
 	}
 	dropped := max(0, after.Status.Dropped-before.Status.Dropped)
 	if dropped > 0 {
-		log.FromContext(ctx).Error(nil, "Gave up alerts that failed for a day or did not fit the outbox", "count", dropped)
+		log.FromContext(ctx).Error(nil, "Gave up alerts that failed for a day, did not fit the outbox or may not go to their address", "count", dropped)
 	}
 	telemetry.ObserveChannel(after, dropped)
 }

@@ -140,6 +140,7 @@ func conclude(ctx context.Context, attempt outbox.Attempt, err error, now time.T
 	result := outbox.Result{Attempt: attempt, At: now, Arrived: err == nil}
 	if failure, ok := errors.AsType[*sender.Failure](err); ok {
 		result.Arrived, result.Rejected, result.RetryAfter = failure.Partial, failure.Rejected, failure.RetryAfter
+		result.Barred = failure.Barred
 	}
 	logger, first := log.FromContext(ctx), attempt.Entries[0]
 	if attempt.Action != outbox.Repeat {

@@ -73,7 +73,31 @@ type MetricSourceSpec struct {
 	// Auth says how to authenticate. Its Secrets are in the controller's namespace.
 	// +optional
 	Auth MetricSourceAuth `json:"auth,omitzero"`
+
+	// AllowedNamespaces are the namespaces whose policies may use the source. If unset, all may.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=4096
+	// +kubebuilder:validation:items:MaxLength=63
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	// +listType=set
+	// +optional
+	AllowedNamespaces []string `json:"allowedNamespaces,omitempty"`
+
+	// PolicyQueries is Allowed (the default) or Refused. It says whether a policy may have queries
+	// of its own, which can read any series in this Prometheus, whatever its namespace.
+	// +optional
+	PolicyQueries PolicyQueries `json:"policyQueries,omitempty"`
 }
+
+// PolicyQueries says whether a source runs the queries that policies bring.
+// +kubebuilder:validation:Enum=Allowed;Refused
+type PolicyQueries string
+
+// What a source does with a policy's own queries.
+const (
+	PolicyQueriesAllowed PolicyQueries = "Allowed"
+	PolicyQueriesRefused PolicyQueries = "Refused"
+)
 
 // LabelPatterns maps label names to regular expressions. A series matches when each matches the whole of its label's value.
 type LabelPatterns map[string]string

@@ -84,6 +84,7 @@ type RolloutPolicySpec struct {
 
 	// TrackConfig makes a change to a ConfigMap or Secret that the pods use start a run.
 	// Stable pods keep the old contents until it is promoted.
+	// Whoever writes the policy must be allowed to read the namespace's ConfigMaps and Secrets.
 	// +optional
 	TrackConfig bool `json:"trackConfig,omitempty"`
 

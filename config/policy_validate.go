@@ -123,6 +123,8 @@ func (h *HTTPHook) validate(path *field.Path) field.ErrorList {
 		return field.ErrorList{field.Invalid(path.Child("url"), field.OmitValueType{}, "give a full address that starts with http:// or https://")}
 	case u.User != nil:
 		return field.ErrorList{field.Invalid(path.Child("url"), field.OmitValueType{}, "move the credentials into a Secret, and name it in headersFrom")}
+	case h.HeadersFrom != "" && len(validation.IsDNS1123Subdomain(h.HeadersFrom)) > 0:
+		return field.ErrorList{field.Invalid(path.Child("headersFrom"), h.HeadersFrom, "give the bare name of a Secret in the policy's own namespace")}
 	}
 	return nil
 }

@@ -66,9 +66,17 @@ type Commands struct {
 	// +optional
 	Abort bool `json:"abort,omitempty"`
 
+	// AbortedBy is the authenticated user who set abort. Perch fills it in.
+	// +optional
+	AbortedBy string `json:"abortedBy,omitempty"`
+
 	// Promote skips the remaining steps and gates. It needs the verb promote.
 	// +optional
 	Promote bool `json:"promote,omitempty"`
+
+	// PromotedBy is the authenticated user who set promote. Perch fills it in.
+	// +optional
+	PromotedBy string `json:"promotedBy,omitempty"`
 
 	// Paused keeps the run at its step. It is still judged, and can still roll back. It needs the verb pause.
 	// +optional

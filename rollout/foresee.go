@@ -18,15 +18,16 @@ import (
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/outlook"
+	"github.com/perch-delivery/perch/internal/source"
 	"github.com/perch-delivery/perch/rollout/internal/decide"
 	"github.com/perch-delivery/perch/traffic"
 )
 
 // Foresee says what the controller would make of a policy, which need not be in the cluster. It only reads.
-// A source that is not nil stands in for the policy's MetricSource.
+// A given source, if not nil, stands in for the policy's MetricSource.
 //
 // It serves `perch plan`. Its result is an internal type, which other programs should not rely on.
-func Foresee(ctx context.Context, c client.Client, policy *config.RolloutPolicy, source *config.MetricSource, now time.Time) (outlook.Outlook, error) {
+func Foresee(ctx context.Context, c client.Client, policy *config.RolloutPolicy, given *config.MetricSource, now time.Time) (outlook.Outlook, error) {
 	kinds, err := servedRouteKinds(c.RESTMapper())
 	if err != nil {
 		return outlook.Outlook{}, err
@@ -42,7 +43,10 @@ func Foresee(ctx context.Context, c client.Client, policy *config.RolloutPolicy,
 			return outlook.Outlook{}, err
 		}
 	}
-	o.SourceExists = o.SourceExists || source != nil || user.sourceHidden
+	o.SourceExists = o.SourceExists || given != nil || user.sourceHidden
+	if given != nil {
+		o.SourceRefusal = source.Refusal(given.Spec, policy.Namespace, o.Spec().Analysis)
+	}
 	result := decide.Foresee(o.World)
 	if len(user.hidden) > 0 {
 		result.Warnings = append(result.Warnings, outlook.Finding{Reason: "NotAllowedToRead",

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/source"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/rollout/internal/decide"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
@@ -119,9 +120,11 @@ func (o *observation) readReplicaSets(ctx context.Context) error {
 
 // readSurroundings always reads the cache: nothing that Perch writes depends on it being fresh.
 func (o *observation) readSurroundings(ctx context.Context) (err error) {
-	if o.SourceExists, err = exists(ctx, o.client, types.NamespacedName{Name: o.Spec().Analysis.Source}, &config.MetricSource{}); err != nil {
+	analysis, prometheus := o.Spec().Analysis, &config.MetricSource{}
+	if o.SourceExists, err = exists(ctx, o.client, types.NamespacedName{Name: analysis.Source}, prometheus); err != nil {
 		return err
 	}
+	o.SourceRefusal = source.Refusal(prometheus.Spec, o.key.Namespace, analysis)
 	if d := o.Subject(); d != nil && d.Labels[stamp.Policy] != "" && d.Labels[stamp.Policy] != o.key.Name {
 		rival := &config.RolloutPolicy{}
 		found, err := exists(ctx, o.from, types.NamespacedName{Namespace: o.key.Namespace, Name: d.Labels[stamp.Policy]}, rival)

@@ -92,6 +92,7 @@ func (o *observation) readRoutes(ctx context.Context) error {
 		return err
 	}
 	o.Grants = grants.Items
+	o.Routes = slices.DeleteFunc(o.Routes, func(route *unstructured.Unstructured) bool { return !o.Concerns(route) })
 	return o.readFeatures(ctx)
 }
 

@@ -26,6 +26,7 @@ import (
 
 	"github.com/perch-delivery/perch/alert"
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 	"github.com/perch-delivery/perch/internal/hooks"
 	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/internal/lease"
@@ -53,10 +54,17 @@ type Options struct {
 	SeparateQueries bool
 	// ClusterName and LinkURL go into alerts, as alert.Options describes.
 	ClusterName, LinkURL string
+	// HookDestinations, AlertDestinations and MetricDestinations, if set, are the only places to which HTTP hooks, alerts and
+	// MetricSources' requests go: host names, patterns such as *.example.com, addresses and CIDRs, with commas between them.
+	HookDestinations, AlertDestinations, MetricDestinations string
 }
 
 // Run runs the controller until ctx ends or it loses its lease.
 func Run(ctx context.Context, cluster *rest.Config, options Options) error {
+	destinations, err := options.destinations()
+	if err != nil {
+		return err
+	}
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1 // The API server's own fairness sets the pace; a rollback must not queue here.
 	clientset, err := kubernetes.NewForConfig(cluster)
@@ -104,14 +112,15 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 
 	now := clock.RealClock{}
 	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self, Namespace: options.Namespace}
+	webhooks.Destinations = destinations
 	webhooks.Serve(mgr.GetWebhookServer())
 	webhooks.ServeRights(mgr.GetWebhookServer())
 	if err := errors.Join(
 		server.setup(mgr, clientset),
-		setupReconciler(ctx, mgr, clientset, options, now),
-		judge.SetupSources(mgr, options.Namespace),
-		hooks.Setup(mgr, now),
-		alert.Setup(ctx, mgr, alert.Options{Namespace: options.Namespace, ClusterName: options.ClusterName, LinkURL: options.LinkURL}),
+		setupReconciler(ctx, mgr, clientset, options, now, egress.Guard{Limit: destinations.Metrics}),
+		judge.SetupSources(mgr, options.Namespace, egress.Guard{Limit: destinations.Metrics}),
+		hooks.Setup(mgr, now, egress.Guard{Limit: destinations.Hooks}),
+		alert.Setup(ctx, mgr, alert.Options{Namespace: options.Namespace, ClusterName: options.ClusterName, LinkURL: options.LinkURL, Destinations: options.AlertDestinations}),
 		telemetry.Setup(mgr),
 	); err != nil {
 		return err

@@ -34,6 +34,7 @@ import (
 	gatewayv1beta1 "sigs.k8s.io/gateway-api/apis/v1beta1"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/traffic"
@@ -42,7 +43,7 @@ import (
 // workers is high because a pass mostly waits on the API server, and a rollback must not queue behind other policies.
 const workers = 32
 
-func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, now clock.Clock) error {
+func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, now clock.Clock, guard egress.Guard) error {
 	kinds, err := servedRouteKinds(mgr.GetRESTMapper())
 	if err != nil {
 		return err
@@ -59,6 +60,7 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 		}),
 	}
 	r.judges.ShareQueries(!options.SeparateQueries)
+	r.judges.Guard(guard)
 	each := handler.EnqueueRequestsFromMapFunc
 	b := builder.ControllerManagedBy(mgr).Named("rollout").For(&config.RolloutPolicy{}).
 		WithOptions(controller.Options{

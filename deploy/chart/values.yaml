@@ -18,6 +18,14 @@ clusterName: ""
 # The address that alerts link to. It may use $cluster, $namespace, $service, $policy and $run.
 linkURL: ""
 
+# Where requests may go: host names, patterns such as "*.example.com", addresses and CIDRs.
+# An empty list allows all but link-local and cloud metadata addresses. See docs/security.md.
+destinations:
+  hooks: []
+  alerts: []
+  # The addresses and token URLs of MetricSources.
+  metrics: []
+
 # Rights that only some features need. Each is the ClusterRole perch-controller-NAME, which true binds in every namespace.
 rights:
   # Keep a rolled-back candidate's last log lines in a ConfigMap, and quote them in alerts.

@@ -73,6 +73,14 @@ func ParseLimit(entries []string) (Limit, error) {
 	return l, nil
 }
 
+// ParseList is ParseLimit for entries with commas between them.
+func ParseList(list string) (Limit, error) {
+	if list == "" {
+		return Limit{}, nil
+	}
+	return ParseLimit(strings.Split(list, ","))
+}
+
 // CheckURL refuses an address that could not be allowed whatever its name resolves to. It asks no resolver.
 func (l Limit) CheckURL(address string) error {
 	u, err := url.Parse(address)

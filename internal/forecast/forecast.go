@@ -79,6 +79,9 @@ func (f *Forecaster) ask(ctx context.Context, analysis config.Analysis, result *
 			return fmt.Errorf("%w: put the MetricSource in a file, and give it with -f", err)
 		}
 	}
+	if refusal := source.Refusal(s.Spec, result.Namespace, analysis); refusal != nil {
+		return refusal
+	}
 	if f.Prometheus != nil {
 		if err := result.measure(ctx, f.Prometheus, s.Spec, analysis, f.Now); err != nil {
 			return fmt.Errorf("cannot query the address given by --prometheus: %w", err)

@@ -21,17 +21,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
 // Setup adds the hook controller to a manager. It caches nothing but RolloutRuns.
-func Setup(mgr manager.Manager, clock clock.Clock) error {
+func Setup(mgr manager.Manager, clock clock.Clock, guard egress.Guard) error {
 	writer, live := client.WithFieldOwner(mgr.GetClient(), stamp.FieldManager), mgr.GetAPIReader()
 	r := &reconciler{
 		client: writer,
 		live:   live,
 		clock:  clock,
-		caller: newCaller(live),
+		caller: newCaller(live, guard),
 		jobs:   jobs{writer: writer, live: live, clock: clock},
 		runs:   map[reconcile.Request]flights{},
 	}

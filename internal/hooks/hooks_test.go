@@ -3,8 +3,10 @@ package hooks
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"reflect"
 	"strings"
 	"testing"
@@ -17,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 )
 
 var noon = time.Date(2026, 1, 5, 12, 0, 0, 0, time.UTC)
@@ -167,7 +170,7 @@ func TestCall(t *testing.T) {
 			}
 			run := runWith(config.Hook{Name: "a", HTTP: &config.HTTPHook{URL: server.URL + "/s3cret-path?key=s3cret%2Fkey", HeadersFrom: "token"}})
 			secret := oneSecret{data: map[string][]byte{"authorization": []byte("Bearer s3cret-token\n")}}
-			got := newCaller(secret).call(t.Context(), run, pending(run)[0])
+			got := newCaller(secret, egress.Guard{}).call(t.Context(), run, pending(run)[0])
 			if got.outcome != c.outcome || !strings.Contains(got.message, c.message) {
 				t.Errorf("got %+v, want outcome %d and %q", got, c.outcome, c.message)
 			}
@@ -178,13 +181,32 @@ func TestCall(t *testing.T) {
 	}
 }
 
+func TestAGateThatMayNotBeCalledFailsAtOnce(t *testing.T) {
+	guard := egress.Guard{
+		Proxy: http.ProxyURL(nil),
+		Lookup: func(context.Context, string, string) ([]netip.Addr, error) {
+			return []netip.Addr{netip.MustParseAddr("169.254.0.1")}, nil
+		},
+		Dial: func(_ context.Context, _, address string) (net.Conn, error) {
+			t.Errorf("dialled %s", address)
+			return nil, net.ErrClosed
+		},
+	}
+	run := runWith(config.Hook{Name: "a", OnFailure: config.HookRetry, HTTP: &config.HTTPHook{URL: "http://s3cret.test/s3cret"}})
+	a := pending(run)[0]
+	entry := after(run.Status.Hooks[0], a.hook, newCaller(nil, guard).call(t.Context(), run, a), time.Now())
+	if entry.State != config.HookFailed || !strings.Contains(entry.Message, "link-local") || strings.Contains(entry.Message, "s3cret") {
+		t.Errorf("got %+v", entry)
+	}
+}
+
 func TestCallTimesOut(t *testing.T) {
 	release := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-release }))
 	defer server.Close()
 	defer close(release)
 	run := runWith(config.Hook{Name: "a", HTTP: &config.HTTPHook{URL: server.URL}, Timeout: config.NewDuration(20 * time.Millisecond)})
-	if got, want := newCaller(nil).call(t.Context(), run, pending(run)[0]), (result{unanswered, "no answer within 20ms"}); got != want {
+	if got, want := newCaller(nil, egress.Guard{}).call(t.Context(), run, pending(run)[0]), (result{unanswered, "no answer within 20ms"}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -34,7 +34,9 @@ type caller struct {
 	http    *egress.Client
 }
 
-func newCaller(secrets client.Reader) caller { return caller{secrets, egress.New()} }
+func newCaller(secrets client.Reader, guard egress.Guard) caller {
+	return caller{secrets, guard.Client()}
+}
 
 func (c caller) call(ctx context.Context, run *config.RolloutRun, a attempt) result {
 	header, err := c.headers(ctx, run.Namespace, a.hook.HTTP.HeadersFrom)
@@ -57,7 +59,7 @@ func (c caller) call(ctx context.Context, run *config.RolloutRun, a attempt) res
 	response, err := c.http.Do(request, a.hook.Timeout.Get())
 	switch {
 	case errors.Is(err, egress.ErrRefused):
-		return resultf(refused, "%v: change http.url", err)
+		return resultf(barred, "%v: change http.url", err)
 	case err != nil:
 		return result{unanswered, err.Error()}
 	}

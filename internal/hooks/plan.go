@@ -73,6 +73,8 @@ const (
 	refused
 	// unanswered says nothing about the release, so it is worth another try.
 	unanswered
+	// barred calls were never made, and never can be, so even a gate does not ask again.
+	barred
 )
 
 type result struct {
@@ -92,6 +94,8 @@ func after(entry config.HookStatus, hook config.Hook, r result, ended time.Time)
 	switch {
 	case r.outcome == passed:
 		entry.State = config.HookPassed
+	case r.outcome == barred:
+		entry.State = config.HookFailed
 	case hook.OnFailure == config.HookRetry:
 	case r.outcome == refused:
 		entry.State = config.HookFailed

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 	"github.com/perch-delivery/perch/internal/source"
 	"github.com/perch-delivery/perch/metrics"
 )
@@ -32,6 +33,7 @@ type connections struct {
 	reader, secrets client.Reader
 	namespace       string
 	clock           clock.Clock
+	guard           egress.Guard
 	share           bool
 
 	// turns holds a lock for each source's name.
@@ -67,7 +69,7 @@ func (c *connections) get(ctx context.Context, name string, failed bool) (*conne
 	if old != nil && old.uid == s.UID && old.generation == s.Generation && (!failed || c.clock.Since(old.opened) < secretRefresh) {
 		return old, nil
 	}
-	opened, err := source.Connect(ctx, &s, c.secrets, c.namespace)
+	opened, err := source.ConnectWithin(ctx, c.guard, &s, c.secrets, c.namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -93,6 +95,17 @@ func (c *connections) set(name string, made *connection) {
 	}
 }
 
+// Guard sets where the pool's connections may go. Call it before the first Look.
+func (p *Pool) Guard(guard egress.Guard) { p.connections.guard = guard }
+
+// refusal says why the source is closed to a run, if it is. Access can be withdrawn in mid-run.
+func (c *connection) refusal(r Request) error {
+	if problem := source.Refusal(c.Spec, r.Namespace, r.Analysis); problem != nil {
+		return problem
+	}
+	return nil
+}
+
 // explain words why a source gave nothing.
 func explain(name string, err error) (reason, message string) {
 	var problem *source.Problem
@@ -108,9 +121,9 @@ func explain(name string, err error) (reason, message string) {
 }
 
 // SetupSources adds the controller that keeps each MetricSource's Ready condition.
-func SetupSources(mgr manager.Manager, controllerNamespace string) error {
+func SetupSources(mgr manager.Manager, controllerNamespace string, guard egress.Guard) error {
 	r := &sourceReconciler{client: mgr.GetClient(), connections: &connections{
-		reader: mgr.GetClient(), secrets: mgr.GetAPIReader(), namespace: controllerNamespace, clock: clock.RealClock{},
+		reader: mgr.GetClient(), secrets: mgr.GetAPIReader(), namespace: controllerNamespace, clock: clock.RealClock{}, guard: guard,
 	}}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&config.MetricSource{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).

@@ -71,6 +71,9 @@ type readerKey struct {
 // look reads what is new and judges it. It gives no result when there is nothing new to say.
 func (w *worker) look(ctx context.Context, r Request) (*Result, time.Duration) {
 	source, err := w.connections.get(ctx, r.Analysis.Source, w.failed)
+	if err == nil {
+		err = source.refusal(r)
+	}
 	if err != nil {
 		return w.unavailable(r, err), w.retry()
 	}

@@ -46,6 +46,8 @@ type Result struct {
 	// Arrived can be true beside an Error, when only some replicas took the alert.
 	Arrived bool
 	Error   string
+	// Barred means that Perch may not connect to the receiver, so the alert is given up at once.
+	Barred bool
 	// Rejected means that the receiver is up, and did not like this request.
 	Rejected   bool
 	RetryAfter time.Duration
@@ -105,8 +107,11 @@ func Record(channel *config.AlertChannel, r Result) {
 		status.LastTest = &config.AlertTestResult{Request: request, Error: r.Error}
 	}
 	if !r.Arrived && !isTest {
-		postpone(status, entry, r)
-		return
+		if !r.Barred {
+			postpone(status, entry, r)
+			return
+		}
+		status.Dropped++
 	}
 	if r.Arrived {
 		status.LastDelivery, status.RetryAt = ptr.To(metav1.NewTime(r.At)), nil

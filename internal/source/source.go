@@ -3,8 +3,10 @@ package source
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -88,12 +90,23 @@ func (c *Connection) authenticated(settings promconfig.HTTPClientConfig) http.Ro
 	if oauth := settings.OAuth2; oauth != nil {
 		grant := clientcredentials.Config{TokenURL: oauth.TokenURL, ClientID: oauth.ClientID, ClientSecret: string(oauth.ClientSecret), Scopes: oauth.Scopes}
 		asker := &http.Client{Transport: promconfig.NewUserAgentRoundTripper("perch", c.tokens), Timeout: tokenTimeout}
-		next = &oauth2.Transport{Base: next, Source: grant.TokenSource(context.WithValue(context.Background(), oauth2.HTTPClient, asker))}
+		next = &oauth2.Transport{Base: next, Source: discreet{grant.TokenSource(context.WithValue(context.Background(), oauth2.HTTPClient, asker))}}
 	}
 	if settings.HTTPHeaders != nil {
 		next = promconfig.NewHeadersRoundTripper(settings.HTTPHeaders, next)
 	}
 	return next
+}
+
+// discreet keeps the token endpoint's URL, whose parameters may hold a key, out of errors.
+type discreet struct{ oauth2.TokenSource }
+
+func (d discreet) Token() (*oauth2.Token, error) {
+	token, err := d.TokenSource.Token()
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = fmt.Errorf("asking for an OAuth2 token: %w", failure.Err)
+	}
+	return token, err
 }
 
 // resolver reads Secrets, and keeps the first error.

@@ -1,13 +1,16 @@
 package source
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 )
 
 const secretValue = "s3cr3t"
@@ -91,6 +95,43 @@ func TestAuthentication(t *testing.T) {
 				t.Errorf("with a wrong secret, got %v; want a 401 that does not show it", err)
 			}
 		})
+	}
+}
+
+func TestNeitherQueriesNorTokensGoToALinkLocalAddress(t *testing.T) {
+	server := httptest.NewServer(http.RedirectHandler("http://link-local.test/token", http.StatusTemporaryRedirect))
+	defer server.Close()
+	guard := egress.Guard{
+		Proxy: http.ProxyURL(nil),
+		Lookup: func(context.Context, string, string) ([]netip.Addr, error) {
+			return []netip.Addr{netip.MustParseAddr("169.254.0.1")}, nil
+		},
+		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			if address != server.Listener.Addr().String() {
+				t.Errorf("dialled %s", address)
+				return nil, net.ErrClosed
+			}
+			return (&net.Dialer{}).DialContext(ctx, network, address)
+		},
+	}
+	secrets := fake.NewClientBuilder().WithObjects(&corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "perch", Name: "prometheus"}, Data: map[string][]byte{"value": []byte(secretValue)}}).Build()
+	for _, to := range []struct{ address, tokenURL string }{
+		{"http://link-local.test", ""}, {server.URL, "http://link-local.test/token"}, {server.URL, server.URL},
+	} {
+		s := &config.MetricSource{Spec: config.MetricSourceSpec{Address: to.address, Preset: "istio"}}
+		if to.tokenURL != "" {
+			s.Spec.Auth.OAuth2 = &config.MetricSourceOAuth2{TokenURL: to.tokenURL + "?key=" + secretValue, ClientID: "perch", ClientSecret: *key("value")}
+		}
+		c, err := ConnectWithin(t.Context(), guard, s, secrets, "perch")
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = c.Probe(t.Context(), c.Spec, time.Now())
+		if got := fmt.Sprint(err); !strings.Contains(got, "link-local and cloud metadata") || strings.Contains(got, secretValue) {
+			t.Errorf("%+v: got %s", to, got)
+		}
+		c.Close()
 	}
 }
 

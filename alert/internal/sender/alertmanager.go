@@ -95,16 +95,17 @@ func combine(errs []error) error {
 	if len(errs) == 1 {
 		return errs[0]
 	}
-	all := &Failure{Rejected: true}
+	all := &Failure{Rejected: true, Barred: true}
 	var texts []string
 	for i, err := range errs {
 		if err == nil {
-			all.Partial = true
+			all.Partial, all.Barred = true, false
 			continue
 		}
 		texts = append(texts, fmt.Sprintf("urls[%d]: %v", i, err))
 		one := &Failure{}
 		errors.As(err, &one)
+		all.Barred = all.Barred && one.Barred
 		all.Rejected, all.RetryAfter = all.Rejected && one.Rejected, max(all.RetryAfter, one.RetryAfter)
 	}
 	if len(texts) == 0 {

@@ -17,11 +17,13 @@ import (
 
 const timeout = 10 * time.Second
 
-// Failure is an attempt that the receiver answered, and did not fully take.
+// Failure is an attempt that the receiver did not fully take, or that Perch may not make.
 type Failure struct {
 	Message string
 	// Rejected means that the fault may lie in this one request.
 	Rejected bool
+	// Barred means that the address is one that Perch may not connect to, so no later attempt can do better.
+	Barred bool
 	// Partial means that some of the receiver's replicas took it.
 	Partial    bool
 	RetryAfter time.Duration
@@ -42,6 +44,9 @@ func (e endpoint) post(ctx context.Context, body []byte, header http.Header, now
 	request.Header.Set("Content-Type", "application/json")
 	maps.Copy(request.Header, header)
 	response, err := e.client.Do(request, timeout)
+	if errors.Is(err, egress.ErrRefused) {
+		return &Failure{Message: err.Error() + ": change the channel's address", Barred: true}
+	}
 	if err != nil || response.Status/100 == 2 {
 		return err
 	}

@@ -229,6 +229,19 @@ func TestOneAlertmanagerReplicaIsEnough(t *testing.T) {
 	}
 }
 
+func TestAnAlertIsBarredOnlyIfEveryReplicaIs(t *testing.T) {
+	down := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
+	byName := strings.Replace(down, "127.0.0.1", "localhost", 1)
+	for entry, barred := range map[string]bool{"127.0.0.2": true, "localhost": false} {
+		limit, _ := egress.ParseList(entry)
+		s, _ := New(config.AlertChannelSpec{Alertmanager: &config.AlertmanagerReceiver{URLs: []string{down, byName}}}, nil, egress.Guard{Limit: limit}.Client())
+		err := s.Send(t.Context(), Batch{Messages: []message.Message{compose(rollback(), config.AlertTemplate{}, "")}, Now: now})
+		if got, ok := errors.AsType[*Failure](err); !ok || got.Barred != barred || !strings.Contains(got.Message, "urls[0]: the address is not among") {
+			t.Errorf("with only %s listed, got %#v", entry, err)
+		}
+	}
+}
+
 func TestAnUnusableSecretIsNamedAndNotShown(t *testing.T) {
 	for _, c := range []struct{ kind, url, key, want string }{
 		{"slack", " \n", "", `key "url" of Secret s is empty`},

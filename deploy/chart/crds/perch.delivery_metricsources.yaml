@@ -65,6 +65,17 @@ spec:
                   that serves its query API.
                 maxLength: 2048
                 type: string
+              allowedNamespaces:
+                description: AllowedNamespaces are the namespaces whose policies may
+                  use the source. If unset, all may.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 4096
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
               auth:
                 description: Auth says how to authenticate. Its Secrets are in the
                   controller's namespace.
@@ -235,6 +246,14 @@ spec:
                         type: string
                     type: object
                 type: object
+              policyQueries:
+                description: |-
+                  PolicyQueries is Allowed (the default) or Refused. It says whether a policy may have queries
+                  of its own, which can read any series in this Prometheus, whatever its namespace.
+                enum:
+                - Allowed
+                - Refused
+                type: string
               preset:
                 description: Preset names the built-in selectors for a gateway, a
                   mesh or an instrumentation library.

@@ -71,6 +71,10 @@ spec:
               abort:
                 description: Abort rolls the run back. It needs the verb abort.
                 type: boolean
+              abortedBy:
+                description: AbortedBy is the authenticated user who set abort. Perch
+                  fills it in.
+                type: string
               approvals:
                 description: Approvals let the run past the steps that ask for one.
                   Adding one needs the verb approve.
@@ -615,6 +619,7 @@ spec:
                     description: |-
                       TrackConfig makes a change to a ConfigMap or Secret that the pods use start a run.
                       Stable pods keep the old contents until it is promoted.
+                      Whoever writes the policy must be allowed to read the namespace's ConfigMaps and Secrets.
                     type: boolean
                   windows:
                     description: |-
@@ -688,6 +693,10 @@ spec:
                 description: Promote skips the remaining steps and gates. It needs
                   the verb promote.
                 type: boolean
+              promotedBy:
+                description: PromotedBy is the authenticated user who set promote.
+                  Perch fills it in.
+                type: string
               retry:
                 description: Retry starts a new run of a version that was rolled back.
                   It needs the verb retry.

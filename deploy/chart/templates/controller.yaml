@@ -43,6 +43,11 @@ spec:
             {{- with .Values.linkURL }}
             - {{ print "--link-url=" . | quote }}
             {{- end }}
+            {{- range $flag, $key := dict "hook" "hooks" "alert" "alerts" "metric" "metrics" }}
+            {{- with get ($.Values.destinations | default dict) $key }}
+            - {{ printf "--%s-destinations=%s" $flag (join "," .) | quote }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -32,6 +32,8 @@ type Webhooks struct {
 	Self string
 	// Namespace is the controller's.
 	Namespace string
+	// Destinations limit the addresses that a spec may hold.
+	Destinations Destinations
 
 	// cleared maps a Deployment's UID to the status write that the hold made last.
 	cleared *lru.Cache
@@ -49,7 +51,7 @@ const (
 func (w *Webhooks) Serve(server webhook.Server) {
 	w.cleared = lru.New(1024)
 	for path, handler := range map[string]admission.HandlerFunc{
-		holdPath: w.hold, keepPath: w.keep, commandPath: w.command, validatePath: w.validate, evictPath: w.evict,
+		reservedPath: reserved, holdPath: w.ofStoredDeployment(w.hold), keepPath: w.keep, commandPath: w.command, validatePath: w.validate, evictPath: w.evict,
 	} {
 		server.Register(path, &admission.Webhook{Handler: handler})
 	}

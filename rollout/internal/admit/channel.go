@@ -2,53 +2,50 @@ package admit
 
 import (
 	"context"
-	"fmt"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
 )
 
-// validateChannel checks the author's rights at every change of the spec, since a new address
-// would send the same Secrets and logs to someone else.
 func (w *Webhooks) validateChannel(ctx context.Context, req admission.Request) admission.Response {
 	_, channel, err := decode[config.AlertChannel](req)
 	if err != nil {
 		return malformed(err)
 	}
-	if errs := channel.Validate(); len(errs) > 0 {
-		return invalid(req, errs)
+	errs := channel.Validate()
+	if len(errs) == 0 {
+		errs = checkReceivers(w.Destinations.Alerts, channel.Spec)
 	}
-	type need struct {
-		path   *field.Path
-		what   string
-		action authorizationv1.ResourceAttributes
-	}
-	var needs []need
+	var loans []loan
 	for _, ref := range channel.Spec.SecretKeys() {
-		needs = append(needs, need{field.NewPath("spec"), "Secret " + ref.Name,
-			authorizationv1.ResourceAttributes{Namespace: req.Namespace, Verb: "get", Resource: "secrets", Name: ref.Name}})
+		loans = append(loans, secretLoan(specPath, req.Namespace, ref.Name))
 	}
 	if channel.Spec.LogLines > 0 {
-		logs := need{field.NewPath("spec", "logLines"), "pods' logs in namespace " + req.Namespace,
+		logs := loan{specPath.Child("logLines"), "read pods' logs in namespace " + req.Namespace,
 			authorizationv1.ResourceAttributes{Namespace: req.Namespace, Verb: "get", Resource: "pods", Subresource: "log"}}
 		if req.Namespace == w.Namespace {
-			logs.what, logs.action.Namespace = "pods' logs in every namespace", ""
+			logs.what, logs.action.Namespace = "read pods' logs in every namespace", ""
 		}
-		needs = append(needs, logs)
+		loans = append(loans, logs)
 	}
-	var errs field.ErrorList
-	for _, n := range needs {
-		allowed, err := w.may(ctx, req, n.action)
-		if err != nil {
-			return failed(err)
+	return w.lend(ctx, req, errs, loans)
+}
+
+// checkReceivers checks the addresses that stand in the spec. Those in Secrets are checked when they are used.
+func checkReceivers(limit egress.Limit, spec config.AlertChannelSpec) (errs field.ErrorList) {
+	switch {
+	case spec.Alertmanager != nil:
+		for i, address := range spec.Alertmanager.URLs {
+			errs = append(errs, checkDestination(limit, specPath.Child("alertmanager", "urls").Index(i), address)...)
 		}
-		if !allowed {
-			errs = append(errs, field.Forbidden(n.path, fmt.Sprintf("%s may not read %s, so may not have Perch do it: ask for that right, or leave it out",
-				req.UserInfo.Username, n.what)))
-		}
+	case spec.PagerDuty != nil && spec.PagerDuty.URL != "":
+		return checkDestination(limit, specPath.Child("pagerDuty", "url"), spec.PagerDuty.URL)
+	case spec.Webhook != nil && spec.Webhook.URL != "":
+		return checkDestination(limit, specPath.Child("webhook", "url"), spec.Webhook.URL)
 	}
-	return invalid(req, errs)
+	return errs
 }

@@ -77,11 +77,23 @@ func checkCommands(stored, update *config.RolloutRun, user string, now metav1.Ti
 			verbs = append(verbs, c.verb)
 		}
 	}
+	signCommands(was, &update.Spec.Commands, user)
 	added, approvalErrs := signApprovals(stored, update, user, now)
 	if added {
 		verbs = append(verbs, "approve")
 	}
 	return verbs, append(errs, approvalErrs...)
+}
+
+// signCommands records who gave the commands that end a run, whatever the client sent.
+func signCommands(was config.Commands, is *config.Commands, user string) {
+	is.AbortedBy, is.PromotedBy = was.AbortedBy, was.PromotedBy
+	if is.Abort && !was.Abort {
+		is.AbortedBy = user
+	}
+	if is.Promote && !was.Promote {
+		is.PromotedBy = user
+	}
 }
 
 // tooLate says why a command can have no effect on the run, or is empty.

@@ -101,8 +101,16 @@ func (e Endpoint) validating() runtime.ApplyConfiguration {
 		hook("validate", validatePath, v1.Fail).WithMatchConditions(relevant(specCondition)).
 			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "alertchannels").WithOperations(v1.Create, v1.Update)),
 		// The chart writes a MetricSource while the controller is starting. One that slips past says so in its status.
-		hook("source", validatePath, v1.Ignore).WithTimeoutSeconds(3).WithMatchConditions(relevant(specCondition)).
+		hook("source", validatePath, v1.Ignore).WithTimeoutSeconds(3).WithMatchConditions(relevant("("+specCondition+") && "+trusted)).
 			WithRules(rule(config.GroupVersion.Group, "metricsources").WithOperations(v1.Create, v1.Update)),
+		// Anyone else's waits for the check of their rights.
+		hook("source-author", validatePath, v1.Fail).WithMatchConditions(relevant("("+specCondition+") && "+untrusted)).
+			WithRules(rule(config.GroupVersion.Group, "metricsources").WithOperations(v1.Create, v1.Update)),
+		hook("reserved", reservedPath, v1.Fail).WithMatchConditions(relevant(reservedCondition), ac.MatchCondition().WithName("untrusted").WithExpression(untrusted)).WithRules(
+			rule(config.GroupVersion.Group, "*/status").WithOperations(v1.Update),
+			rule(config.GroupVersion.Group, "rolloutruns").WithOperations(v1.Create, v1.Update)),
+		hook("record", reservedPath, v1.Ignore).WithTimeoutSeconds(3).WithMatchConditions(relevant(recordCondition)).
+			WithRules(rule(gatewayv1.GroupName, "httproutes", "grpcroutes", "tcproutes", "tlsroutes").WithOperations(v1.Create)),
 		hook("rights", rightsPath, v1.Ignore).WithMatchConditions(relevant(specCondition)).
 			WithRules(rule(config.GroupVersion.Group, "rolloutpolicies", "alertchannels").WithOperations(v1.Create, v1.Update)),
 		hook("evict", evictPath, v1.Ignore).WithTimeoutSeconds(5).WithRules(rule("", "pods/eviction").WithOperations(v1.Create)),

@@ -3,28 +3,30 @@ package admit
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"slices"
+	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	batchv1 "k8s.io/api/batch/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/internal/source"
 )
+
+var specPath = field.NewPath("spec")
+
+// Destinations are where the administrator lets each kind of request go.
+type Destinations struct{ Hooks, Alerts, Metrics egress.Limit }
 
 // validate refuses what the CRDs' schemas cannot see.
 func (w *Webhooks) validate(ctx context.Context, req admission.Request) admission.Response {
 	switch req.Kind.Kind {
 	case "MetricSource":
-		_, source, err := decode[config.MetricSource](req)
-		if err != nil {
-			return malformed(err)
-		}
-		return invalid(req, source.Validate())
+		return w.validateSource(ctx, req)
 	case "AlertChannel":
 		return w.validateChannel(ctx, req)
 	default:
@@ -36,36 +38,87 @@ func (w *Webhooks) validatePolicy(ctx context.Context, req admission.Request) ad
 	if errs := strictJobs(req.Object.Raw); len(errs) > 0 {
 		return invalid(req, errs)
 	}
-	stored, policy, err := decode[config.RolloutPolicy](req)
+	_, policy, err := decode[config.RolloutPolicy](req)
 	if err != nil {
 		return malformed(err)
 	}
-	errs := policy.Spec.Validate(field.NewPath("spec"))
-	// A hook acts with the controller's rights, so its author must have those that it uses.
+	if errs := policy.Spec.Validate(specPath); len(errs) > 0 {
+		return invalid(req, errs)
+	}
+	errs, err := w.checkSourceAccess(ctx, req.Namespace, policy.Spec.Analysis.WithDefaults())
+	if err != nil {
+		return failed(err)
+	}
 	for i, hook := range policy.Spec.Hooks {
-		if slices.ContainsFunc(stored.Spec.Hooks, func(h config.Hook) bool { return equality.Semantic.DeepEqual(h, hook) }) {
-			continue
-		}
-		path := field.NewPath("spec", "hooks").Index(i)
-		action := authorizationv1.ResourceAttributes{Namespace: req.Namespace}
-		switch {
-		case hook.Job != nil:
-			path, action.Verb, action.Group, action.Resource = path.Child("job"), "create", "batch", "jobs"
-		case hook.HTTP != nil && hook.HTTP.HeadersFrom != "":
-			path, action.Verb, action.Resource, action.Name = path.Child("http", "headersFrom"), "get", "secrets", hook.HTTP.HeadersFrom
-		default:
-			continue
-		}
-		allowed, err := w.may(ctx, req, action)
-		if err != nil {
-			return failed(err)
-		}
-		if !allowed {
-			errs = append(errs, field.Forbidden(path, fmt.Sprintf("%s may not %s %s in namespace %s, so may not have Perch do it: ask for that right, or remove the hook",
-				req.UserInfo.Username, action.Verb, action.Resource, req.Namespace)))
+		if hook.HTTP != nil {
+			errs = append(errs, checkDestination(w.Destinations.Hooks, specPath.Child("hooks").Index(i).Child("http", "url"), hook.HTTP.URL)...)
 		}
 	}
-	return invalid(req, errs)
+	return w.lend(ctx, req, errs, policyLoans(req.Namespace, policy.Spec))
+}
+
+func policyLoans(namespace string, spec config.RolloutPolicySpec) (loans []loan) {
+	for i, hook := range spec.Hooks {
+		switch path := specPath.Child("hooks").Index(i); {
+		case hook.Job != nil:
+			loans = append(loans, loan{path.Child("job"), "create Jobs in namespace " + namespace,
+				authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "create", Group: "batch", Resource: "jobs"}})
+		case hook.HTTP != nil && hook.HTTP.HeadersFrom != "":
+			loans = append(loans, secretLoan(path.Child("http", "headersFrom"), namespace, hook.HTTP.HeadersFrom))
+		}
+	}
+	if spec.TrackConfig {
+		// A later template may name any of them.
+		for _, kind := range []string{"Secret", "ConfigMap"} {
+			loans = append(loans, loan{specPath.Child("trackConfig"), "read every " + kind + " in namespace " + namespace,
+				authorizationv1.ResourceAttributes{Namespace: namespace, Verb: "get", Resource: strings.ToLower(kind) + "s"}})
+		}
+	}
+	return loans
+}
+
+// checkSourceAccess lets a source that does not exist pass: it may come later in the same apply, and each use is checked again.
+func (w *Webhooks) checkSourceAccess(ctx context.Context, namespace string, analysis config.Analysis) (field.ErrorList, error) {
+	var refusal *source.Problem
+	// The cache may be behind the very change that gives access, so a refusal is confirmed.
+	for _, from := range []client.Reader{w.Client, w.Live} {
+		var s config.MetricSource
+		if err := from.Get(ctx, client.ObjectKey{Name: analysis.Source}, &s); err != nil {
+			return nil, client.IgnoreNotFound(err)
+		}
+		if refusal = source.Refusal(s.Spec, namespace, analysis); refusal == nil {
+			return nil, nil
+		}
+	}
+	return field.ErrorList{field.Forbidden(specPath.Child("analysis"), refusal.Message)}, nil
+}
+
+func (w *Webhooks) validateSource(ctx context.Context, req admission.Request) admission.Response {
+	_, s, err := decode[config.MetricSource](req)
+	if err != nil {
+		return malformed(err)
+	}
+	errs := s.Validate()
+	if len(errs) > 0 {
+		return invalid(req, errs)
+	}
+	errs = checkDestination(w.Destinations.Metrics, specPath.Child("address"), s.Spec.Address)
+	if oauth := s.Spec.Auth.OAuth2; oauth != nil {
+		errs = append(errs, checkDestination(w.Destinations.Metrics, specPath.Child("auth", "oauth2", "tokenURL"), oauth.TokenURL)...)
+	}
+	var loans []loan
+	for _, name := range source.SecretNames(s.Spec.Auth) {
+		loans = append(loans, secretLoan(specPath.Child("auth"), w.Namespace, name))
+	}
+	return w.lend(ctx, req, errs, loans)
+}
+
+// checkDestination never repeats the address, which may hold a token.
+func checkDestination(limit egress.Limit, path *field.Path, address string) field.ErrorList {
+	if err := limit.CheckURL(address); err != nil {
+		return field.ErrorList{field.Forbidden(path, err.Error()+": give another address, or ask the administrator to allow this one")}
+	}
+	return nil
 }
 
 // strictJobs finds misspelt fields in hooks' Jobs, for which the CRD has no schema.

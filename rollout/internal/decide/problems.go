@@ -103,6 +103,9 @@ func (d *decision) problem() *problem {
 	if source := d.spec.Analysis.Source; !d.SourceExists {
 		return missing("MetricSourceNotFound", "MetricSource %s does not exist: create it with the address of your Prometheus, or correct spec.analysis.source", source)
 	}
+	if refusal := d.SourceRefusal; refusal != nil {
+		return unfit(refusal.Reason, "%s", refusal.Message)
+	}
 	return nil
 }
 

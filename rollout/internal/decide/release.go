@@ -64,7 +64,7 @@ func (d *decision) interrupt() {
 	case d.templateAccepted():
 		d.conclude(config.PhaseSuperseded, "Reverted", "", "the template went back to the stable one")
 	case d.run.Spec.Abort:
-		d.conclude(config.PhaseRolledBack, "Aborted", "", "aborted by command")
+		d.conclude(config.PhaseRolledBack, "Aborted", "", "aborted by command"+givenBy(d.run.Spec.AbortedBy))
 	case d.run.DeletionTimestamp != nil:
 		d.conclude(config.PhaseRolledBack, "RunDeleted", "", "the run was deleted before its verdict")
 	case passed:
@@ -72,8 +72,15 @@ func (d *decision) interrupt() {
 	case !workload.SameTemplate(d.dep.Spec.Template, d.run.Spec.Candidate.Template):
 		d.conclude(config.PhaseSuperseded, "NewerTemplate", "", "a newer template arrived ("+images(workload.NewRevision(d.dep))+")")
 	case d.run.Spec.Promote:
-		d.conclude(config.PhasePromoted, "PromotedByCommand", "", "promoted by command, without the remaining steps")
+		d.conclude(config.PhasePromoted, "PromotedByCommand", "", "promoted by command"+givenBy(d.run.Spec.PromotedBy)+", without the remaining steps")
 	}
+}
+
+func givenBy(user string) string {
+	if user == "" {
+		return ""
+	}
+	return " (" + user + ")"
 }
 
 // judge rolls back a candidate that has failed, unless that would leave nothing to serve.

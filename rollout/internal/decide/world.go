@@ -16,6 +16,7 @@ import (
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/source"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 	"github.com/perch-delivery/perch/traffic"
@@ -43,6 +44,8 @@ type World struct {
 	// Features are what the class of each of the routes' Gateways declares.
 	Features     map[types.NamespacedName][]gatewayv1.FeatureName
 	SourceExists bool
+	// SourceRefusal is why the policy may not use its MetricSource, or nil.
+	SourceRefusal *source.Problem
 
 	// Pods and Slices are read only while Busy: the pods of the subject and of its Services, and those Services' endpoints.
 	Pods   []corev1.Pod

@@ -1,0 +1,24 @@
+package rollout
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/rollout/internal/admit"
+)
+
+func (o Options) destinations() (admit.Destinations, error) {
+	var errs []error
+	parse := func(what, list string) egress.Limit {
+		limit, err := egress.ParseList(list)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("the %s destinations: %w", what, err))
+		}
+		return limit
+	}
+	all := admit.Destinations{
+		Hooks: parse("hook", o.HookDestinations), Alerts: parse("alert", o.AlertDestinations), Metrics: parse("metric", o.MetricDestinations),
+	}
+	return all, errors.Join(errs...)
+}

@@ -1,0 +1,82 @@
+package admit
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/traffic"
+)
+
+const reservedPath = "/reserved"
+
+// The controller acts on what it wrote down earlier, with its own rights, so nobody else may write that.
+// The API server tells who is who, so these hold while Perch is down, and cost the controller's own writes no call.
+const (
+	// trusted is true of the controller, of the chart's uninstall Job and of administrators: all could switch admission off.
+	trusted = `['patch', 'delete'].exists(verb, authorizer.group('admissionregistration.k8s.io').
+resource('validatingwebhookconfigurations').name('` + registrationName + `').check(verb).allowed())`
+
+	untrusted = `!(` + trusted + `)`
+
+	// reservedCondition matches a write of a status, a new run, and a change of what ties a run to its policy.
+	// Whoever may delete the policy can cut those ties anyway, and may have to while Perch is down.
+	// It goes beside untrusted, since one expression may ask the authorizer only twice.
+	reservedCondition = `(request.?subResource.orValue('') == 'status' || oldObject == null ||
+(object.metadata.?labels[?'` + stamp.Policy + `'] != oldObject.metadata.?labels[?'` + stamp.Policy + `'] ||
+object.metadata.?annotations[?'` + stamp.PolicyLabels + `'] != oldObject.metadata.?annotations[?'` + stamp.PolicyLabels + `'] ||
+object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences ||
+['` + stamp.Finalizer + `', '` + stamp.AlertFinalizer + `'].exists(f,
+(f in object.metadata.?finalizers.orValue([])) != (f in oldObject.metadata.?finalizers.orValue([])))) &&
+!authorizer.group('perch.delivery').resource('rolloutpolicies').namespace(request.namespace).name(oldObject.spec.policyName).check('delete').allowed())`
+
+	// recordCondition matches a route that arrives with a record of edits. In an update, keep sees to that.
+	recordCondition = `object.metadata.?annotations[?'` + stamp.Traffic + `'].hasValue() && ` + untrusted
+)
+
+// reserved words the refusal of a request that reservedCondition or recordCondition has matched.
+func reserved(_ context.Context, req admission.Request) admission.Response {
+	stored, incoming, err := decode[metav1.PartialObjectMetadata](req)
+	switch {
+	case err != nil:
+		return malformed(err)
+	case req.SubResource == "status":
+		return admission.Denied("only Perch writes the status of a " + req.Kind.Kind + ": change its spec, or give a command such as `perch approve`")
+	case req.Kind.Kind == "RolloutRun" && stored.UID == "":
+		return admission.Denied("only Perch creates a run: change the Deployment's template, or run `perch retry`")
+	case req.Kind.Kind == "RolloutRun":
+		return admission.Denied("Perch's labels, finalizers and owners of a run may be changed only by someone who may delete its policy: to end the run, use `perch abort`")
+	case slices.ContainsFunc(traffic.Editors(incoming), func(policy types.NamespacedName) bool { return policy.Namespace != req.Namespace }):
+		return admission.Denied("the annotation " + stamp.Traffic + " names a policy of another namespace: remove it, since only Perch writes it")
+	}
+	return admission.Allowed("")
+}
+
+// ofStoredDeployment passes on a request only if it names its Deployment's UID. The API server does not prove who
+// it is to a webhook, and the hold writes to the policy and the Deployment, so a stranger must not get that far.
+func (w *Webhooks) ofStoredDeployment(next admission.HandlerFunc) admission.HandlerFunc {
+	return func(ctx context.Context, req admission.Request) admission.Response {
+		claimed, _, err := decode[metav1.PartialObjectMetadata](req)
+		if err != nil {
+			return malformed(err)
+		}
+		for _, from := range []client.Reader{w.Client, w.Live} {
+			var stored appsv1.Deployment
+			err = from.Get(ctx, client.ObjectKeyFromObject(claimed), &stored)
+			if err == nil && stored.UID == claimed.UID {
+				return next(ctx, req)
+			}
+		}
+		if client.IgnoreNotFound(err) != nil {
+			return failed(err)
+		}
+		return malformed(errors.New("there is no Deployment with that name and UID"))
+	}
+}
