@@ -107,7 +107,7 @@ func (e Endpoint) validating() runtime.ApplyConfiguration {
 		hook("source-author", validatePath, v1.Fail).WithMatchConditions(relevant("("+specCondition+") && "+untrusted)).
 			WithRules(rule(config.GroupVersion.Group, "metricsources").WithOperations(v1.Create, v1.Update)),
 		hook("reserved", reservedPath, v1.Fail).WithMatchConditions(relevant(reservedCondition), ac.MatchCondition().WithName("untrusted").WithExpression(untrusted)).WithRules(
-			rule(config.GroupVersion.Group, "*/status").WithOperations(v1.Update),
+			rule(config.GroupVersion.Group, "rolloutpolicies/status", "rolloutruns/status", "alertchannels/status", "metricsources/status").WithOperations(v1.Update),
 			rule(config.GroupVersion.Group, "rolloutruns").WithOperations(v1.Create, v1.Update)),
 		hook("record", reservedPath, v1.Ignore).WithTimeoutSeconds(3).WithMatchConditions(relevant(recordCondition)).
 			WithRules(rule(gatewayv1.GroupName, "httproutes", "grpcroutes", "tcproutes", "tlsroutes").WithOperations(v1.Create)),
