@@ -68,7 +68,7 @@ func (d *decision) betweenReleases() {
 		d.policy.Status.Run, d.policy.Status.Runs = d.Runs[n-1].Name, d.Runs[n-1].Spec.Number
 	}
 	switch {
-	case !d.sweep():
+	case !d.sweep(), !d.unmarkRetired():
 	case d.leaving():
 		d.detach()
 	case d.guarded() == nil:

@@ -114,6 +114,9 @@ func (d *decision) handOver() bool {
 	if rs == nil || !d.labelled(rs) {
 		return true
 	}
+	if !d.markRetiring() {
+		return false
+	}
 	// The guard forbids a change of owner, unless the same write lifts it.
 	return change(d, rs, "hand it to the Deployment", func(rs *appsv1.ReplicaSet) {
 		delete(rs.Labels, stamp.Guard)
@@ -121,6 +124,27 @@ func (d *decision) handOver() bool {
 		workload.Resize(rs, d.dep, min(workload.Size(rs), workload.Replicas(d.dep)))
 		workload.HandTo(rs, d.dep, d.history(d.dep))
 	})
+}
+
+// markRetiring keeps a revert from undoing the hand-over. Even while paused, a Deployment whose
+// template goes back to that of a complete ReplicaSet stops all its others at once.
+func (d *decision) markRetiring() bool {
+	done := true
+	for _, rs := range d.active() {
+		done = change(d, rs, "a revert must not stop the promoted pods", workload.MarkRetiring) && done
+	}
+	return done
+}
+
+// unmarkRetired gives the previous version its own template back, once it has no pods or the policy is leaving.
+func (d *decision) unmarkRetired() bool {
+	done := true
+	for _, rs := range d.history(d.dep) {
+		if workload.Retiring(rs) && (!workload.Active(rs) || d.leaving()) {
+			done = change(d, rs, "it has retired", workload.UnmarkRetiring) && done
+		}
+	}
+	return done || d.wait("ReplacingPods", "putting the previous version into the history of Deployment %s", d.dep.Name)
 }
 
 // retire stops the previous pods of a blue/green run while the Services are still pinned past them.

@@ -168,6 +168,9 @@ func (h *history) checkRest() {
 		!reflect.DeepEqual(h.route.Object["spec"], userRoute().Object["spec"]) || len(h.route.GetAnnotations()) > 0 || len(h.owned) != len(h.sets) {
 		h.fail("something of a run is left")
 	}
+	if slices.ContainsFunc(h.sets, workload.Frozen) {
+		h.fail("a ReplicaSet does not have its own template back")
+	}
 	for _, run := range h.runs {
 		if !run.Status.Phase.Ended() || len(run.Finalizers) > 0 {
 			h.fail("run %s is still %s: %s", run.Name, run.Status.Phase, run.Status.Message)

@@ -3,6 +3,7 @@ package simulation
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -35,7 +36,7 @@ func (h *history) runDeployment() {
 	var current *appsv1.ReplicaSet
 	var active []*appsv1.ReplicaSet
 	for _, rs := range h.owned {
-		if current == nil && imageOf(&rs.Spec.Template) == imageOf(&d.Spec.Template) {
+		if current == nil && hasTemplateOf(d, rs) {
 			current = rs
 		}
 		if workload.Size(rs) > 0 {
@@ -50,7 +51,7 @@ func (h *history) runDeployment() {
 	}
 	if *d.Spec.RevisionHistoryLimit == 0 {
 		for _, rs := range h.owned {
-			if !workload.Active(rs) && imageOf(&rs.Spec.Template) != imageOf(&d.Spec.Template) {
+			if !workload.Active(rs) && !hasTemplateOf(d, rs) {
 				h.remove(rs)
 			}
 		}
@@ -58,6 +59,11 @@ func (h *history) runDeployment() {
 	if d.Status.ObservedGeneration != d.Generation {
 		edit(h, d, func(d *appsv1.Deployment) { d.Status.ObservedGeneration = d.Generation })
 	}
+}
+
+// hasTemplateOf compares all that differs between templates here.
+func hasTemplateOf(d *appsv1.Deployment, rs *appsv1.ReplicaSet) bool {
+	return imageOf(&rs.Spec.Template) == imageOf(&d.Spec.Template) && maps.Equal(rs.Spec.Template.Annotations, d.Spec.Template.Annotations)
 }
 
 func (h *history) resize(rs *appsv1.ReplicaSet, size int32) {

@@ -86,6 +86,10 @@ func (h *history) act(plan decide.Plan) {
 		own[before] = obj.GetResourceVersion()
 	}
 	for _, action := range plan.Actions {
+		// Keeping logs writes nothing that a decision reads.
+		if action.Verb == decide.KeepLogs {
+			continue
+		}
 		if h.write(action, own); h.dies() {
 			return
 		}
@@ -109,8 +113,6 @@ func (h *history) write(action decide.Action, own map[string]string) bool {
 	obj := action.Object
 	stored := h.stored(obj)
 	switch version := obj.GetResourceVersion(); {
-	case action.Verb == decide.KeepLogs:
-		return true
 	case h.oneIn(25), (action.Verb == decide.Create) != (stored == nil):
 		return false
 	case stored != nil && stored.GetResourceVersion() != version && stored.GetResourceVersion() != own[version]:

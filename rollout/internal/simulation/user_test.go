@@ -158,8 +158,9 @@ func (h *history) runOperator() {
 		h.approve(run)
 	case run.Status.Reason == "Paused" && run.Spec.Paused:
 		h.order(run, "resume the run", func(c *config.Commands) { c.Paused = false })
-	case run.Status.Reason == config.ReasonHeldWithoutData && quality(imageOf(&run.Spec.Candidate.Template)) == unused:
+	case run.Status.Reason == config.ReasonHeldWithoutData && quality(imageOf(&run.Spec.Candidate.Template)) == unused,
+		run.Status.Reason == config.ReasonStableDown && quality(imageOf(&run.Spec.Stable.Template)) == neverReady:
 		promote := h.random.IntN(2) == 0
-		h.order(run, "end the wait for data", func(c *config.Commands) { c.Promote, c.Abort = promote, !promote })
+		h.order(run, "give the verdict", func(c *config.Commands) { c.Promote, c.Abort = promote, !promote })
 	}
 }

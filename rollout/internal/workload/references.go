@@ -34,8 +34,8 @@ func References(spec corev1.PodSpec) []Reference {
 
 // Frozen reports whether Thaw would change a ReplicaSet.
 func Frozen(rs *appsv1.ReplicaSet) bool {
-	_, found := rs.Annotations[stamp.Frozen]
-	return found
+	_, frozen := rs.Annotations[stamp.Frozen]
+	return frozen || Retiring(rs)
 }
 
 // FrozenTo returns the copies that a ReplicaSet's template points at.
@@ -64,7 +64,7 @@ func Freeze(rs *appsv1.ReplicaSet, copies []config.ConfigCopy) {
 	metav1.SetMetaDataAnnotation(&rs.ObjectMeta, stamp.Frozen, string(text))
 }
 
-// Thaw undoes Freeze.
+// Thaw undoes Freeze and MarkRetiring.
 func Thaw(rs *appsv1.ReplicaSet) {
 	if !Frozen(rs) {
 		return
@@ -76,4 +76,5 @@ func Thaw(rs *appsv1.ReplicaSet) {
 		}
 	})
 	delete(rs.Annotations, stamp.Frozen)
+	UnmarkRetiring(rs)
 }

@@ -70,7 +70,7 @@ func NewRevision(d *appsv1.Deployment) config.Revision {
 // RevisionOf describes the version that a ReplicaSet runs.
 func RevisionOf(rs *appsv1.ReplicaSet) config.Revision {
 	copies := FrozenTo(rs)
-	if len(copies) > 0 {
+	if Frozen(rs) {
 		rs = rs.DeepCopy()
 		Thaw(rs)
 	}
