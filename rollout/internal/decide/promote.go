@@ -16,6 +16,9 @@ func (d *decision) promote() {
 		return
 	}
 	d.since(markSized)
+	if rs := d.candidate(); rs != nil && workload.Replicas(d.dep) > workload.SizedFor(rs) {
+		d.sizeCandidate(d.neededPods()) // It still has its traffic, so it grows with the Deployment.
+	}
 	if !d.openServices() || !d.closeRoutes() {
 		return
 	}
@@ -117,11 +120,15 @@ func (d *decision) handOver() bool {
 	if !d.markRetiring() {
 		return false
 	}
+	size := workload.Replicas(d.dep)
+	if d.spec.BlueGreen == nil {
+		size = min(size, workload.Size(rs))
+	}
 	// The guard forbids a change of owner, unless the same write lifts it.
 	return change(d, rs, "hand it to the Deployment", func(rs *appsv1.ReplicaSet) {
 		delete(rs.Labels, stamp.Guard)
 		delete(rs.Labels, stamp.Policy)
-		workload.Resize(rs, d.dep, min(workload.Size(rs), workload.Replicas(d.dep)))
+		workload.Resize(rs, d.dep, size)
 		workload.HandTo(rs, d.dep, d.history(d.dep))
 	})
 }

@@ -44,7 +44,8 @@ func (d *decision) protectStable() bool {
 		rs := workload.NewReplicaSet(d.dep, accepted, replicas)
 		workload.HandTo(rs, d.dep, d.history(d.dep))
 		workload.Freeze(rs, accepted.Config)
-		d.do(Create, rs, "stable's ReplicaSet is gone")
+		// First, since not even a rollback has anywhere to go without it.
+		d.plan.Actions = slices.Insert(d.plan.Actions, 0, Action{Verb: Create, Object: rs, Why: "stable's ReplicaSet is gone"})
 		return false
 	case stable == nil:
 		return done
@@ -70,10 +71,9 @@ func (d *decision) holdsTemplate(rs *appsv1.ReplicaSet) bool {
 // largest. So Perch changes only the smaller one, and the Deployment controller does the rest.
 func (d *decision) settle(stable, old *appsv1.ReplicaSet) {
 	d.wait("Settling", "finishing the rollout of %s first: %d old pods are left", images(*d.policy.Status.Accepted), workload.Size(old))
-	if d.run == nil && stable.Status.AvailableReplicas == 0 && old.Status.AvailableReplicas > 0 && d.pods(stable).Fault() != "" {
-		// Finishing would take the only pods that work, so they are what a release must be judged against.
-		d.policy.Status.Accepted = new(workload.RevisionOf(old))
-		d.warn(d.Policy, "StableReplaced", "The promoted version has no ready pod, so "+images(*d.policy.Status.Accepted)+" is stable again")
+	if why := d.cannotFinish(stable, old); why != "" {
+		d.accept(workload.RevisionOf(old))
+		d.warn(d.Policy, "StableReplaced", why+", so "+images(*d.policy.Status.Accepted)+" is stable again")
 		return
 	}
 	active := d.active()
@@ -94,11 +94,30 @@ func (d *decision) settle(stable, old *appsv1.ReplicaSet) {
 	switch {
 	case workload.Size(stable) == 0:
 		d.resize(stable, max(1, min(replicas, workload.MaxSurge(d.dep))), "start the accepted version")
-	case lead > 0 && workload.Size(stable) < replicas:
+	case lead > 0 && workload.Size(stable) < replicas && canOvertake(stable, old):
 		d.resize(stable, workload.Size(stable)+min(spare, lead), "finish its rollout")
 	default:
 		d.resize(old, max(0, workload.Size(old)-spare), "finish the rollout of its successor")
 	}
+}
+
+// cannotFinish says why the old version must stay, or is empty.
+func (d *decision) cannotFinish(stable, old *appsv1.ReplicaSet) string {
+	switch {
+	case d.run != nil || old.Status.AvailableReplicas == 0:
+	case stable.Status.AvailableReplicas == 0 && d.pods(stable).Fault() != "":
+		// Finishing would take the only pods that work, so they are what a release must be judged against.
+		return "The promoted version has no ready pod"
+	case workload.Size(old) > workload.Size(stable) && !canOvertake(stable, old):
+		return "A newer template arrived before the promoted version had most of the pods"
+	}
+	return ""
+}
+
+// canOvertake reports whether stable can become the larger of the two. Between equals the Deployment
+// controller favours the newer, which is the old version's if that was recreated during the run.
+func canOvertake(stable, old *appsv1.ReplicaSet) bool {
+	return !stable.CreationTimestamp.Before(&old.CreationTimestamp)
 }
 
 func (d *decision) resize(rs *appsv1.ReplicaSet, size int32, why string) bool {

@@ -62,7 +62,7 @@ type history struct {
 	lastSeen                                  *decide.World
 	alerter                                   alerter
 	downUntil, blindUntil, channelLockedUntil time.Time
-	scaledAt, emptyAt, resetAt                time.Time
+	scaledAt, emptyAt, resetAt, twoVersionsAt time.Time
 
 	lastPromoted              string
 	images                    []string

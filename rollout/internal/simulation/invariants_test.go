@@ -115,6 +115,9 @@ func (h *history) abandoned() bool { return h.policy == nil && len(h.owned) == 0
 
 // checkTick holds at every moment.
 func (h *history) checkTick() {
+	if i := slices.IndexFunc(h.owned, workload.Active); slices.ContainsFunc(h.owned[i+1:], workload.Active) {
+		h.twoVersionsAt = h.now
+	}
 	for _, rs := range h.owned {
 		if image := imageOf(&rs.Spec.Template); workload.Size(rs) > 0 && !h.promoted[image] {
 			h.fail("the Deployment runs %s, which was never promoted", image)
@@ -146,7 +149,10 @@ func (h *history) checkTick() {
 
 func (h *history) checkRequests(service string) {
 	pods := h.network.gateway[0].pods[service]
-	if len(pods) == 0 {
+	// A Deployment that is scaled down to its maxUnavailable in mid-rollout may stop its last pod, with or without Perch.
+	allowed := service == name && h.recently(h.scaledAt) && workload.Replicas(h.deployment) <= workload.MaxUnavailable(h.deployment) &&
+		h.recently(h.twoVersionsAt)
+	if len(pods) == 0 && !allowed {
 		h.fail("requests go to Service %s, which has no endpoints", service)
 	}
 	for _, p := range pods {

@@ -90,6 +90,22 @@ func story(seed uint64) string {
 	return strings.Join(lines, "\n")
 }
 
+// TestHistoriesThatFoundBugs has the rare ones. A change to the model may give a seed another history.
+func TestHistoriesThatFoundBugs(t *testing.T) {
+	for bug, seeds := range map[string][]uint64{
+		"a revert at the hand-over stops the promoted pods":     {1197, 9118, 15091, 26882, 30259, 104777},
+		"stable is recreated only after all other writes":       {31421, 52774},
+		"a promoted version cannot overtake a recreated stable": {35968},
+		"a passed candidate does not grow with the Deployment":  {39620, 47621},
+	} {
+		for _, seed := range seeds {
+			if h := live(seed, false); h.failure != "" {
+				t.Errorf("%s? seed %d: %s\n%s", bug, seed, h.failure, story(seed))
+			}
+		}
+	}
+}
+
 func TestASeedGivesOneHistory(t *testing.T) {
 	for seed := range uint64(20) {
 		if quiet, told := live(seed, false), live(seed, true); quiet.tally != told.tally || story(seed) != story(seed) {
