@@ -29,8 +29,16 @@ func TestCheckExpressionNamesTheFix(t *testing.T) {
 		"candidate.p99 < 500ms":                                      "column",
 		"candidate.p99 in 1..1000000000":                             "cannot be used",
 		"maxx(candidate.p99, 1) < 1":                                 `did you mean "max"?`,
-		"1 < 2":                                                      "reads no measurement",
-		strings.Repeat("1+", 600) + "candidate.p99 < 1":              "the limit is 1024",
+		strings.Repeat("(", 100) + "candidate.p99 < 1" + strings.Repeat("?:true)", 100): "more than 4096 terms",
+		strings.Repeat("1<(", 90) + "candidate.p99" + strings.Repeat("?1:0)<2", 90):     "more than 4096 terms",
+		"[" + strings.Repeat("(", 100) + "true" + strings.Repeat("?:true)", 100) + "]":  "more than 4096 terms",
+		"0 < candidate.p50 < candidate.p99 < 1":                                         "",
+		"all(1..1000, all(1..1000, candidate.p99 > #))":                                 "unknown function all",
+		`len(repeat("x", 1000000)) > candidate.p99`:                                     "unknown function len",
+		`"aaa" matches "(a*)*b" && candidate.p99 < 1`:                                   "cannot be used",
+		"let a = candidate.p99; a < 1":                                                  "cannot be used",
+		"1 < 2":                                                                         "reads no measurement",
+		strings.Repeat("1+", 600) + "candidate.p99 < 1":                                 "the limit is 1024",
 	} {
 		err := CheckExpression(source, []string{"lag"})
 		if (err == nil) != (want == "") || (err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n"))) {

@@ -15,6 +15,7 @@ import (
 	"github.com/expr-lang/expr/vm/runtime"
 
 	"github.com/perch-delivery/perch/internal/suggest"
+	"github.com/perch-delivery/perch/internal/terms"
 )
 
 const maxExpressionLength = 1024
@@ -87,6 +88,9 @@ func compile(source string, queries []string) (*expression, error) {
 	if err != nil {
 		return nil, oneLine(err)
 	}
+	if err := terms.Check(tree); err != nil {
+		return nil, err
+	}
 	in := inspector{queries: queries}
 	if err := in.inspect(tree.Node); err != nil {
 		return nil, err
@@ -141,7 +145,7 @@ func divide(args ...any) (any, error) {
 }
 
 // inspector collects what an expression reads. It admits arithmetic and logic only,
-// so an expression's cost is bounded by its length.
+// so an expression's cost is bounded by its number of terms.
 type inspector struct {
 	queries []string
 	reads   []reference

@@ -7,6 +7,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -165,9 +166,21 @@ func (s *state) consistent() bool {
 		histograms = append(histograms, stray.Counts.Latency)
 	}
 	for _, h := range histograms {
-		if len(h.Bounds) != len(h.Within) {
+		if len(h.Bounds) != len(h.Within) || !ascending(h.Bounds) {
 			return false
 		}
 	}
-	return len(s.Comparison.Latency.Bounds) == len(s.Comparison.Latency.Tests)
+	return len(s.Comparison.Latency.Bounds) == len(s.Comparison.Latency.Tests) && ascending(s.Comparison.Latency.Bounds)
+}
+
+// ascending reports whether bounds are as a Histogram's must be.
+func ascending(bounds []float64) bool {
+	last := 0.0
+	for _, bound := range bounds {
+		if !(bound > last) {
+			return false
+		}
+		last = bound
+	}
+	return !math.IsInf(last, 1)
 }

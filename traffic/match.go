@@ -16,7 +16,8 @@ func (e *editor) addMatches(splits []Split) {
 			continue
 		}
 		for _, rule := range e.rules {
-			if !e.sendsTo(rule, split.service()) {
+			// Each split can double the rules. Far past the limit, the exact number helps nobody.
+			if !e.sendsTo(rule, split.service()) || len(e.rules) > 4*maxListLength {
 				continue
 			}
 			narrowed := rule.clone()

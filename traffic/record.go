@@ -45,7 +45,7 @@ var parsed = lru.New(1024)
 // maxRemembered is the longest text that parsed keeps.
 const maxRemembered = 4 << 10
 
-// readRecord treats an annotation that does not parse as one that records no edit.
+// readRecord treats an annotation that Perch cannot have written as one that records no edit.
 // What the record points to is shared: replace it, and never edit it.
 func readRecord(obj metav1.Object) record {
 	text := annotation(obj)
@@ -56,13 +56,24 @@ func readRecord(obj metav1.Object) record {
 		return r.(record)
 	}
 	var r record
-	if json.Unmarshal([]byte(text), &r) != nil {
+	if json.Unmarshal([]byte(text), &r) != nil || !r.plausible() {
 		return record{}
 	}
 	if len(text) <= maxRemembered {
 		parsed.Add(text, r)
 	}
 	return r
+}
+
+// maxEntries is how many backends a route can name, and so how many policies can edit it.
+const maxEntries = maxListLength * maxListLength
+
+// plausible bounds the work that a record can ask for. Whoever may write the object may write its annotation too.
+func (r record) plausible() bool {
+	return len(r.Splits) <= maxEntries && len(r.Owners) <= maxEntries && !slices.ContainsFunc(r.Splits, func(s Split) bool {
+		return s.Weight < 0 || s.Weight > 100 || s.Mirror < 0 || s.Mirror > 100 ||
+			s.Match != nil && max(len(s.Match.Headers), len(s.Match.QueryParams)) > maxListLength
+	})
 }
 
 func annotation(obj metav1.Object) string {

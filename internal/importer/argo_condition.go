@@ -8,6 +8,8 @@ import (
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
+
+	"github.com/perch-delivery/perch/internal/terms"
 )
 
 // value stands for the query's one number while a condition is rewritten.
@@ -34,6 +36,9 @@ func readConditions(success, failure string) (*condition, error) {
 	if err != nil {
 		message, _, _ := strings.Cut(err.Error(), "\n")
 		return nil, fmt.Errorf("its condition cannot be read: %s", message)
+	}
+	if err := terms.Check(tree); err != nil {
+		return nil, fmt.Errorf("its condition cannot be read: %w", err)
 	}
 	c := &condition{}
 	ast.Walk(&tree.Node, c)

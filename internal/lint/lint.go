@@ -113,6 +113,10 @@ func word(e *field.Error) string {
 			message += ": write it without quotes or a unit"
 		}
 		return message
+	case e.Type == field.ErrorTypeTooMany:
+		return plain.ErrorBody() + ": remove some"
+	case e.Type == field.ErrorTypeTooLong:
+		return plain.ErrorBody() + ": shorten it"
 	case e.Type == field.ErrorTypeRequired:
 		return strings.TrimSuffix("missing: "+plain.Detail, ": ")
 	case e.Type == field.ErrorTypeInvalid && (e.BadValue == field.OmitValueType{} || e.BadValue == "object" || e.BadValue == nil):

@@ -23,6 +23,9 @@ import (
 // MaxSize is the size of the largest file that is read.
 const MaxSize = 16 << 20
 
+// maxExpanded bounds what aliases and deep nesting can make of a file.
+const maxExpanded = 4 * MaxSize
+
 // Object is one document of a file, or one item of a List.
 type Object struct {
 	metav1.TypeMeta
@@ -54,7 +57,7 @@ func Read(file string, r io.Reader) ([]Object, error) {
 	// Only v3 knows positions, and only v2 reads values as kubectl does, for which an unquoted "no" is a boolean.
 	nodes, values := yaml3.NewDecoder(bytes.NewReader(text)), yaml2.NewDecoder(bytes.NewReader(text))
 	var objects []Object
-	for {
+	for room := maxExpanded; ; {
 		var document yaml3.Node
 		if err := nodes.Decode(&document); errors.Is(err, io.EOF) {
 			return objects, nil
@@ -62,12 +65,31 @@ func Read(file string, r io.Reader) ([]Object, error) {
 			return objects, syntaxError(Position{File: file}, text, err)
 		}
 		root := document.Content[0]
+		if room = roomAfter(root, 0, room); room < 0 {
+			return objects, &Error{Position{File: file, Line: root.Line},
+				fmt.Sprintf("with its aliases and nesting written out, the file is larger than %d MiB: use fewer aliases, and none inside its own anchor", maxExpanded>>20)}
+		}
 		encoded, err := nextJSON(values)
 		if err != nil {
 			return objects, syntaxError(Position{File: file, Line: root.Line}, text, err)
 		}
 		objects = append(objects, unpack(file, root, encoded)...)
 	}
+}
+
+// roomAfter takes from room about the size of a node as indented text. It stops once there is none left.
+func roomAfter(node *yaml3.Node, depth, room int) int {
+	if node.Kind == yaml3.AliasNode {
+		node = node.Alias
+	}
+	room -= len(node.Value) + 2*depth + 1
+	for _, child := range node.Content {
+		if room < 0 {
+			break
+		}
+		room = roomAfter(child, depth+1, room)
+	}
+	return room
 }
 
 func nextJSON(values *yaml2.Decoder) ([]byte, error) {

@@ -74,7 +74,7 @@ func TestFaultsNameTheirCause(t *testing.T) {
 		{"name: caf\xe9\n", "save the file as UTF-8"},
 		{"kind:\u00a0A\nname: b\n\n\nquery: '{{ x }}'\n", "no-break space"},
 		{"```yaml\nkind: A\n\nquery: '{{ x }}'\n```\n", "Markdown fence"},
-		{bomb, "excessive aliasing"},
+		{bomb, "use fewer aliases"},
 		{strings.Repeat("#", MaxSize+1), "larger than 16 MiB"},
 	} {
 		_, err := Read("f", strings.NewReader(c.text))

@@ -20,6 +20,12 @@ import (
 // MaxBytes is the largest trace that is read. A day of 1 s scrapes takes about a quarter of it.
 const MaxBytes = 64 << 20
 
+// Short rows, or very many columns, would take far more memory than their bytes.
+const (
+	maxRows      = 1_000_000
+	maxLineBytes = 64 << 10
+)
+
 // headerPattern finds the header below any title lines, and in it the separator.
 var headerPattern = regexp.MustCompile(`(?im)(?:^|[,;\t|])[ "]*version[ "]*(?:[,;\t|]|$)`)
 
@@ -35,6 +41,9 @@ func Read(r io.Reader) (*Trace, error) {
 		return nil, fmt.Errorf("the trace is larger than %d MiB; cut it to the time of the release", MaxBytes>>20)
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	if err := checkLines(text); err != nil {
+		return nil, err
+	}
 	found := headerPattern.FindStringIndex(text)
 	if found == nil || !strings.ContainsAny(text[found[0]:found[1]], separators) {
 		return nil, errors.New("there is no header line with a version column; a trace starts with time,version,requests,errors")
@@ -49,6 +58,22 @@ func Read(r io.Reader) (*Trace, error) {
 		return nil, err
 	}
 	return assemble(rows)
+}
+
+func checkLines(text string) error {
+	number, rows := 0, -1 // The header is no row.
+	for line := range strings.Lines(text) {
+		if number++; len(line) > maxLineBytes {
+			return fmt.Errorf("line %d is longer than %d KiB; save the trace as CSV, with only its own columns", number, maxLineBytes>>10)
+		}
+		if line != "\n" {
+			rows++
+		}
+	}
+	if rows > maxRows {
+		return fmt.Errorf("the trace has %d rows and the limit is %d; cut it to the time of the release", rows, maxRows)
+	}
+	return nil
 }
 
 func readRows(records *csv.Reader) ([]row, error) {

@@ -79,22 +79,29 @@ func readHeader(header []string) (*columns, error) {
 	return c, nil
 }
 
+// cells are a record's values. It may end before the header does.
+type cells []string
+
+func (c cells) at(column int) string {
+	if column >= len(c) {
+		return ""
+	}
+	return strings.TrimSpace(c[column])
+}
+
 func (c *columns) readRow(record []string) (r row, err error) {
 	if len(record) > len(c.names) && strings.TrimSpace(strings.Join(record[len(c.names):], "")) != "" {
 		return r, fmt.Errorf("there are %d values for %d columns; write numbers without separators", len(record), len(c.names))
 	}
-	cells := make([]string, len(c.names))
-	for i := range min(len(record), len(cells)) {
-		cells[i] = strings.TrimSpace(record[i])
-	}
-	switch version := cells[c.index["version"]]; strings.ToLower(version) {
+	cells := cells(record)
+	switch version := cells.at(c.index["version"]); strings.ToLower(version) {
 	case "candidate":
 		r.candidate = true
 	case "stable":
 	default:
 		return r, fmt.Errorf("version is %q; write stable or candidate", version)
 	}
-	if err := r.readTime(cells[c.index["time"]]); err != nil {
+	if err := r.readTime(cells.at(c.index["time"])); err != nil {
 		return r, err
 	}
 	r.counts, err = c.readCounts(cells)
@@ -121,14 +128,14 @@ func (r *row) readTime(cell string) error {
 	return nil
 }
 
-func (c *columns) readCounts(cells []string) (counts analysis.Counts, err error) {
+func (c *columns) readCounts(cells cells) (counts analysis.Counts, err error) {
 	// read gives the count in a column, which may not exceed that in another.
 	read := func(column int, limit float64, limitName string) float64 {
-		n, cause := readCount(cells[column])
+		n, cause := readCount(cells.at(column))
 		switch {
 		case err != nil:
 		case cause != "":
-			err = fmt.Errorf("%s is %q; %s", c.names[column], cells[column], cause)
+			err = fmt.Errorf("%s is %q; %s", c.names[column], cells.at(column), cause)
 		case n > limit:
 			err = fmt.Errorf("%s is %.0f, more than the %.0f under %s", c.names[column], n, limit, limitName)
 		}
@@ -136,12 +143,12 @@ func (c *columns) readCounts(cells []string) (counts analysis.Counts, err error)
 	}
 	counts.Requests = read(c.index["requests"], math.Inf(1), "")
 	counts.Errors = read(c.index["errors"], counts.Requests, "requests, which include the errors")
-	if column, ok := c.index["unavailable"]; ok && cells[column] != "" {
+	if column, ok := c.index["unavailable"]; ok && cells.at(column) != "" {
 		counts.Unavailable = read(column, counts.Errors, "errors, which include the unavailable")
 	} else if counts.Errors > 0 {
 		counts.Unavailable = math.NaN()
 	}
-	if !slices.ContainsFunc(c.buckets, func(column int) bool { return cells[column] != "" }) {
+	if !slices.ContainsFunc(c.buckets, func(column int) bool { return cells.at(column) != "" }) {
 		return counts, err
 	}
 	h := analysis.Histogram{Bounds: c.bounds, Within: make([]float64, len(c.bounds)), Total: counts.Requests}

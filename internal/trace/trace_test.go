@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -105,18 +106,47 @@ type endless struct{}
 
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
+func TestLimits(t *testing.T) {
+	var bounds strings.Builder
+	for i := range maxBounds + 1 {
+		fmt.Fprintf(&bounds, ",le_%d", i+1)
+	}
+	const header = "time,version,requests,errors"
+	for text, want := range map[string]string{
+		header + bounds.String():                             "201 le_ columns and the limit is 200",
+		clean + strings.Repeat(",", maxLineBytes+1):          "line 6 is longer than 64 KiB",
+		header + strings.Repeat("\n1,stable,1,0", maxRows+1): "1000001 rows and the limit is 1000000",
+	} {
+		if _, err := Read(strings.NewReader(text)); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+// A trace is refused with the place of its fault, or else it can be judged, and is written as it was read.
 func FuzzReadAndReplay(f *testing.F) {
 	f.Add(clean)
 	f.Add("version;time;errors;requests;unavailable;le_inf\ncandidate;1,5;1;2;1;3")
-	policy := defaultPolicy()
+	f.Add("A title\r\ntime\tversion\trequests\terrors\r\n2026-03-01 12:00:05Z\tStable\t\"1,318\"\t4\r\n")
+	policy, place := defaultPolicy(), regexp.MustCompile(`line \d+|header|column`)
 	f.Fuzz(func(t *testing.T, text string) {
 		trace, err := Read(strings.NewReader(text))
 		if err != nil {
+			if !place.MatchString(err.Error()) {
+				t.Errorf("the error names no place: %v", err)
+			}
 			return
 		}
 		outcome, err := trace.Replay(policy, NoGauges)
 		if err != nil || strings.Contains(outcome.Reason, "NaN") {
 			t.Errorf("got %+v, %v", outcome, err)
+		}
+		var written bytes.Buffer
+		if err := trace.Write(&written); err != nil {
+			t.Fatal(err)
+		}
+		if again := mustRead(t, written.String()); again != written.String() {
+			t.Errorf("wrote\n%s\nand from that\n%s", &written, again)
 		}
 	})
 }

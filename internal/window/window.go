@@ -32,18 +32,19 @@ func (w Weekly) NextOpen(now time.Time) time.Time {
 	year, month, today := now.In(w.Zone).Date()
 	at := func(day int, c Clock) time.Time { return time.Date(year, month, day, c.hour, c.minute, 0, 0, w.Zone) }
 	overnight := 0
-	if w.End.hour*60+w.End.minute <= w.Start.hour*60+w.Start.minute {
-		overnight = 1
+	for (overnight*24+w.End.hour)*60+w.End.minute <= w.Start.hour*60+w.Start.minute {
+		overnight++ // Twice from 24:00 to 00:00.
 	}
 	// Yesterday's window may still be open.
 	for day := today - 1; day <= today+14; day++ {
 		if len(w.Days) > 0 && !slices.Contains(w.Days, at(day, Clock{hour: 12}).Format("Mon")) {
 			continue
 		}
-		if opens := at(day, w.Start); opens.After(now) {
+		switch opens, closes := at(day, w.Start), at(day+overnight, w.End); {
+		case !closes.After(opens): // A change of the clocks has taken this day's window.
+		case opens.After(now):
 			return opens
-		}
-		if at(day+overnight, w.End).After(now) {
+		case closes.After(now):
 			return now
 		}
 	}
