@@ -174,8 +174,8 @@ func (h *history) checkRest() {
 		!reflect.DeepEqual(h.route.Object["spec"], userRoute().Object["spec"]) || len(h.route.GetAnnotations()) > 0 || len(h.owned) != len(h.sets) {
 		h.fail("something of a run is left")
 	}
-	if slices.ContainsFunc(h.sets, workload.Frozen) {
-		h.fail("a ReplicaSet does not have its own template back")
+	if slices.ContainsFunc(h.sets, workload.Frozen) || len(h.deployment.Spec.Template.Annotations) > 0 {
+		h.fail("a template still has a mark of Perch's")
 	}
 	for _, run := range h.runs {
 		if !run.Status.Phase.Ended() || len(run.Finalizers) > 0 {

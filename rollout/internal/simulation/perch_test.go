@@ -30,7 +30,7 @@ func (h *history) runPerch() {
 		} else {
 			h.lastSeen = h.observe()
 		}
-		plan := h.decide(h.lastSeen)
+		plan, _ := h.decide(h.lastSeen)
 		if h.lastSeen.Judgement.Verdict != "" {
 			h.wakeAt = h.now.Add(tick) // Each scrape wakes it.
 		} else if plan.Recheck > 0 {
@@ -46,19 +46,25 @@ func (h *history) runPerch() {
 // passOnStaleCache reports whether the controller goes on to a live read. If not, the watch wakes it again later.
 func (h *history) passOnStaleCache() bool {
 	h.staleReads++
-	plan := h.decide(h.observeCache())
-	if plan.Routine {
+	plan, urgent := h.decide(h.observeCache())
+	if urgent || plan.Routine {
 		h.act(plan)
+		return false
 	}
-	return plan.Writes() && !plan.Routine
+	return plan.Writes()
 }
 
-func (h *history) decide(w *decide.World) decide.Plan {
-	h.passes++
-	if h.audited {
-		return h.decideAudited(w)
+// decide gives only the urgent part of a plan that has one.
+func (h *history) decide(w *decide.World) (plan decide.Plan, urgent bool) {
+	if h.passes++; h.audited {
+		plan = h.decideAudited(w)
+	} else {
+		plan = decide.Decide(w)
 	}
-	return decide.Decide(w)
+	if part, ok := decide.Retreat(w, plan); ok {
+		return part, true
+	}
+	return plan, false
 }
 
 // moveOn lets someone else act in the middle of a pass.

@@ -23,6 +23,7 @@ func TestPlantedBugs(t *testing.T) {
 		{"a rollback is forgotten", "release.go", "if d.run.Status.Phase == config.PhaseRolledBack {", "if false {"},
 		{"a frozen rollout is not settled", "stable.go", "d.settle(stable, others[0])", ""},
 		{"the twin goes while it has weight", "promote.go", "if !d.marked(markSized) && !d.sizedForHandOver() {", "if d.removeTwins(); !d.marked(markSized) && !d.sizedForHandOver() {"},
+		{"a revert undoes the hand-over", "promote.go", "if !d.markRetiring() {", "if false {"},
 		{"a step needs no approval", "gates.go", "if !step.Approval ||", "if true ||"},
 		{"a run goes before its alert is stored", outboxDir + "outbox.go", "return !slices.ContainsFunc(wanted(", "return true || !slices.ContainsFunc(wanted("},
 		{"an alert that fails is dropped", outboxDir + "schedule.go", "if !r.Arrived && !isTest {", "if false {"},

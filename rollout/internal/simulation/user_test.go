@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -61,7 +62,15 @@ func (h *history) runUser() {
 
 func (h *history) deploy(image string) {
 	h.log("user: deploy %s", image)
-	h.update(func(d *appsv1.Deployment) { d.Spec.Template.Spec.Containers[0].Image = image })
+	h.update(func(d *appsv1.Deployment) {
+		d.Spec.Template.Spec.Containers[0].Image = image
+		// Where it can, going back is `kubectl rollout undo`, which copies a ReplicaSet's template.
+		for _, rs := range h.owned {
+			if imageOf(&rs.Spec.Template) == image && !d.Spec.Paused {
+				d.Spec.Template.Annotations = maps.Clone(rs.Spec.Template.Annotations)
+			}
+		}
+	})
 }
 
 // update goes through the hold, which fails closed.

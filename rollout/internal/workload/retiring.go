@@ -2,20 +2,32 @@ package workload
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
+// retiringAnnotation is in a ReplicaSet's template. It holds that ReplicaSet's UID, so that a copy means nothing.
 const retiringAnnotation = "perch.delivery/retiring"
 
 // MarkRetiring makes a ReplicaSet's template differ from any that its Deployment may be given. No running pod is touched.
 func MarkRetiring(rs *appsv1.ReplicaSet) {
-	metav1.SetMetaDataAnnotation(&rs.Spec.Template.ObjectMeta, retiringAnnotation, "true")
+	metav1.SetMetaDataAnnotation(&rs.Spec.Template.ObjectMeta, retiringAnnotation, string(rs.UID))
+}
+
+// Retiring reports whether a ReplicaSet has the mark.
+func Retiring(rs *appsv1.ReplicaSet) bool {
+	uid, marked := rs.Spec.Template.Annotations[retiringAnnotation]
+	return marked && uid == string(rs.UID)
 }
 
 // UnmarkRetiring undoes MarkRetiring.
-func UnmarkRetiring(rs *appsv1.ReplicaSet) { delete(rs.Spec.Template.Annotations, retiringAnnotation) }
+func UnmarkRetiring(rs *appsv1.ReplicaSet) {
+	if Retiring(rs) {
+		DropRetiringMark(&rs.Spec.Template)
+	}
+}
 
-// Retiring reports whether a ReplicaSet has the mark of MarkRetiring.
-func Retiring(rs *appsv1.ReplicaSet) bool {
-	return rs.Spec.Template.Annotations[retiringAnnotation] != ""
+// DropRetiringMark cleans a template that `kubectl rollout undo` has copied from a ReplicaSet with the mark.
+func DropRetiringMark(template *corev1.PodTemplateSpec) {
+	delete(template.Annotations, retiringAnnotation)
 }
