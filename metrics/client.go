@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,9 @@ import (
 const (
 	queryTimeout     = 10 * time.Second
 	maxResponseBytes = 64 << 20
-	maxErrorLength   = 300
+	// maxValueBytes is for a user's query, which is to give one number.
+	maxValueBytes  = 1 << 20
+	maxErrorLength = 300
 )
 
 // The ways in which a query that reached Prometheus gives nothing to judge by. Any other error means that it could not be asked.
@@ -60,6 +63,9 @@ func NewClient(address string, transport http.RoundTripper) (*Client, error) {
 // guardedTransport refuses Thanos's partial responses, and bounds the size of any.
 type guardedTransport struct{ next http.RoundTripper }
 
+// sizeLimit is the key of a context's own limit on an answer.
+type sizeLimit struct{}
+
 func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	query := request.URL.Query()
@@ -67,7 +73,8 @@ func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	request.URL.RawQuery = query.Encode()
 	response, err := t.next.RoundTrip(request)
 	if err == nil {
-		response.Body = http.MaxBytesReader(nil, response.Body, maxResponseBytes)
+		limit, _ := request.Context().Value(sizeLimit{}).(int64)
+		response.Body = http.MaxBytesReader(nil, response.Body, cmp.Or(limit, maxResponseBytes))
 	}
 	return response, err
 }
@@ -84,6 +91,9 @@ func (c *Client) query(ctx context.Context, query string, at time.Time) (model.V
 		if !strings.HasPrefix(warning, "PromQL ") {
 			return nil, fmt.Errorf("%w: %s", ErrPartial, cut(warning))
 		}
+	}
+	if fault := faultIn(value, at); fault != "" {
+		return nil, fmt.Errorf("the answer was not a query result (%s)", fault)
 	}
 	return value, nil
 }
@@ -103,6 +113,8 @@ func explain(err error) error {
 		return fmt.Errorf("%w: %s", ErrBadQuery, cut(refused.Msg))
 	case errors.As(err, &refused):
 		return fmt.Errorf("the answer was not a query result (%s)", cut(refused.Msg))
+	case errors.As(err, &tooLarge) && tooLarge.Limit == maxValueBytes:
+		return fmt.Errorf("%w, more than %d MiB of them; combine them with sum, max or avg", ErrSeveralSeries, maxValueBytes>>20)
 	case errors.As(err, &tooLarge):
 		return fmt.Errorf("the answer is larger than %d MiB; narrow the selectors", maxResponseBytes>>20)
 	case errors.Is(err, context.DeadlineExceeded):
@@ -124,7 +136,7 @@ func cut(text string) string {
 // Value runs a user's query for one version, and gives its one finite number.
 // Window is the value of $window.
 func (c *Client) Value(ctx context.Context, query string, v Version, window time.Duration, at time.Time) (float64, error) {
-	value, err := c.query(ctx, v.inQuery(query, window), at)
+	value, err := c.query(context.WithValue(ctx, sizeLimit{}, int64(maxValueBytes)), v.inQuery(query, window), at)
 	if err != nil {
 		return 0, err
 	}

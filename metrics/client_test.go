@@ -54,7 +54,7 @@ func TestAnEndlessAnswerIsCutOff(t *testing.T) {
 			}
 		}
 	})
-	if _, err := client.Value(t.Context(), "x", Version{}, time.Minute, time.Now()); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
+	if _, err := client.query(t.Context(), "x", time.Now()); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -137,7 +137,8 @@ func (f *family) newStream(key streamKey, parts []*model.SampleStream) (*stream,
 	return s, nil
 }
 
-func isCount(value float64) bool { return value >= 0 && !math.IsInf(value, 1) }
+// isCount takes nothing that a counter cannot hold, so that no sum of counts is infinite.
+func isCount(value float64) bool { return value >= 0 && value <= math.MaxUint64 }
 
 func counterPoints(samples []model.SamplePair) []point {
 	points := make([]point, 0, len(samples))
