@@ -23,8 +23,26 @@ lab:
 
 HISTORIES ?= 1000000
 
-soak:
-	go test -tags soak -count 1 -timeout 0 -v ./rollout/internal/simulation -run 'PlantedBugs|Histories' -histories $(HISTORIES)
+soak: soak-simulation
+
+.PHONY: soak-simulation
+soak-simulation:
+	go test -tags soak -count 1 -timeout 0 -v ./rollout/internal/simulation -run 'PlantedBugs|Histories' -histories $(HISTORIES) -keep-going
+
+FUZZTIME ?= 20s
+FUZZ ?= $(shell git grep -l '^func Fuzz' -- '*_test.go' | xargs -n 1 dirname | sort -u)
+
+# Only Perch's own code guides the fuzzer: `go test -fuzz` would build all of Kubernetes' libraries again.
+.PHONY: fuzz
+fuzz:
+	failed=; for dir in $(FUZZ); do \
+		go test -c -vet=off -gcflags="$$(go list -m)/...=-d=libfuzzer" -o bin/fuzz.test ./$$dir || exit; \
+		for target in $$(cd $$dir && "$(CURDIR)/bin/fuzz.test" -test.list '^Fuzz'); do \
+			echo "$$dir: $$target"; \
+			(cd $$dir && "$(CURDIR)/bin/fuzz.test" -test.run '^$$' -test.fuzz "^$$target$$" -test.fuzztime $(FUZZTIME) -test.fuzzminimizetime 2s \
+				-test.fuzzcachedir "$$(go env GOCACHE)/fuzz/perch/$$dir") || failed="$$failed $$target"; \
+		done; \
+	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
 
 bench-rollback:
 	go run ./e2e/bench/rollback

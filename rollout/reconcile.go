@@ -84,7 +84,7 @@ func (r *reconciler) plan(ctx context.Context, key types.NamespacedName, doubted
 	}
 	if cacheSuffices(world) {
 		plan := decide.Decide(world)
-		if urgent, ok := retreat(world, plan); ok {
+		if urgent, ok := decide.Retreat(world, plan); ok {
 			return urgent, nil
 		}
 		if !doubted && (!plan.Writes() || plan.Routine) {

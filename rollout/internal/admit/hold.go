@@ -78,6 +78,7 @@ func (w *Webhooks) guardOf(ctx context.Context, d *appsv1.Deployment) (*config.R
 func ApplyHold(stored, update *appsv1.Deployment, policy *config.RolloutPolicy) string {
 	metav1.SetMetaDataLabel(&update.ObjectMeta, stamp.Policy, policy.Name)
 	delete(update.Annotations, stamp.Held)
+	workload.DropRetiringMark(&update.Spec.Template)
 	changed := !workload.SameTemplate(stored.Spec.Template, update.Spec.Template)
 	accepted := workload.SameTemplate(policy.Status.Accepted.Template, update.Spec.Template)
 	resumed := stored.Spec.Paused && !update.Spec.Paused
