@@ -20,6 +20,8 @@ type clusterFlags struct {
 	overrides     clientcmd.ConfigOverrides
 	allNamespaces bool
 	timeout       time.Duration
+	// onDelivery is what the command does with delivery/NAME, if it takes that.
+	onDelivery action
 }
 
 // action is what a command does. The name is empty if the user gave none.
@@ -58,26 +60,34 @@ func onPolicy(cmd *cobra.Command, run action) *clusterFlags {
 			ctx, cancel = context.WithTimeout(ctx, f.timeout)
 			defer cancel()
 		}
+		if name, isDelivery := cli.DeliveryName(name); isDelivery && f.onDelivery != nil {
+			return cli.Explain(f.onDelivery(ctx, session, name))
+		}
 		return cli.Explain(run(ctx, session, name))
 	}
 	return f
 }
 
 // onPolicies is onPolicy for a command that lists: the name is optional, and there are -A and -o.
-func onPolicies(cmd *cobra.Command, format *cli.Format, run action) {
+func onPolicies(cmd *cobra.Command, format *cli.Format, run action) *clusterFlags {
 	f := onPolicy(cmd, run)
 	cmd.Args = cobra.MaximumNArgs(1)
 	cmd.Flags().BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "Look in every namespace")
 	cmd.Flags().VarP(format, "output", "o", "Print the objects in place of text")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)))
+	return f
 }
 
 func (f *clusterFlags) addTimeout(cmd *cobra.Command, fallback time.Duration, what string) {
 	cmd.Flags().DurationVar(&f.timeout, "timeout", fallback, "How long to wait for "+what+"; 0 is for ever")
 }
 
+func (f *clusterFlags) kubeconfig() clientcmd.ClientConfig {
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.rules, &f.overrides)
+}
+
 func (f *clusterFlags) connect(cmd *cobra.Command) (*cli.Session, error) {
-	kubeconfig := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.rules, &f.overrides)
+	kubeconfig := f.kubeconfig()
 	cluster, err := kubeconfig.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured: set KUBECONFIG or give --kubeconfig")
@@ -126,6 +136,10 @@ func (f *clusterFlags) completePolicy(cmd *cobra.Command, args []string, _ strin
 	names, err := session.PolicyNames(cmd.Context())
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
+	}
+	if f.onDelivery != nil {
+		deliveries, _ := session.DeliveryNames(cmd.Context()) // The policies are still worth offering.
+		names = append(names, deliveries...)
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -10,10 +10,13 @@ import (
 
 func newHistoryCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "history [NAME]",
-		Short: "List past runs and their verdicts",
+		Use:   "history [NAME | delivery/NAME]",
+		Short: "List past runs and their verdicts, or a Delivery's revisions",
 	}
 	var format cli.Format
-	onPolicies(cmd, &format, func(ctx context.Context, s *cli.Session, name string) error { return s.History(ctx, name, format) })
+	flags := onPolicies(cmd, &format, func(ctx context.Context, s *cli.Session, name string) error { return s.History(ctx, name, format) })
+	flags.onDelivery = func(ctx context.Context, s *cli.Session, name string) error {
+		return s.DeliveryHistory(ctx, name, format)
+	}
 	return cmd
 }

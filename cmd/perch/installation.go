@@ -5,7 +5,6 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/internal/cli"
@@ -18,7 +17,7 @@ func onInstallation(cmd *cobra.Command, run func(ctx context.Context, perch *ins
 	var f *clusterFlags
 	f = onPolicy(cmd, func(ctx context.Context, s *cli.Session, _ string) error {
 		log.SetLogger(logr.Discard()) // With none, a client made after a long wait prints a stack trace.
-		cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.rules, &f.overrides).ClientConfig()
+		cluster, err := f.kubeconfig().ClientConfig()
 		if err != nil {
 			return err
 		}

@@ -52,7 +52,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddGroup(&cobra.Group{ID: "releases", Title: "Follow and steer releases:"})
 	for _, cmd := range []*cobra.Command{
-		newStatusCommand(), newHistoryCommand(), newWaitCommand(), newDashboardCommand(),
+		newStatusCommand(), newHistoryCommand(), newWaitCommand(), newDashboardCommand(), newApplyCommand(),
 		newApproveCommand(), newPromoteCommand(), newPauseCommand(), newResumeCommand(), newAbortCommand(),
 		newRetryCommand(), newRestartCommand(), newUndoCommand(),
 	} {

@@ -17,41 +17,68 @@ import (
 
 func newPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "plan (NAME | -f FILE)",
-		Short: "Show how the next release would go, and what would get in its way",
+		Use:   "plan (NAME | delivery/NAME | -f FILE)",
+		Short: "Show how the next release would go, or what a Delivery would change",
 		Long: `Show what a policy would attach to and do, whether each query finds data, and how long
-the steps would take at today's traffic. It changes nothing, and exits 2 if a release could not succeed.`,
+the steps would take at today's traffic. It changes nothing, and exits 2 if a release could not succeed.
+
+For a Delivery, show what would be created, changed, replaced, deleted and adopted, and which changes
+would start a rollout. It exits 0 for no changes, 6 for changes, 7 for a refused plan and 1 for an error.`,
 		Example: `  perch plan -f policy.yaml
-  perch plan checkout --prometheus http://127.0.0.1:9090`,
+  perch plan checkout --prometheus http://127.0.0.1:9090
+  perch plan delivery/shop
+  perch plan delivery/shop --dir . -o markdown
+  perch plan -f delivery.yaml --dir .`,
 	}
-	var format cli.Format
-	files := cmd.Flags().StringArrayP("filename", "f", nil, "A file, directory or - with the policies, and any MetricSource to use in place of the cluster's")
-	addFormat(cmd, &format, "Print a list with an entry for each policy")
+	var format cli.PlanFormat
+	files := cmd.Flags().StringArrayP("filename", "f", nil, "A file, directory or - with the policies, and any MetricSource to use in place of the cluster's; or with a Delivery")
+	cmd.Flags().VarP(&format, "output", "o", "Print a list with an entry for each policy, or a Delivery's plan; markdown is for the latter")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml", "markdown"}, cobra.ShellCompDirectiveNoFileComp)))
 	newForecaster := addPrometheus(cmd)
-	var flags *clusterFlags
-	flags = onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error {
+	d := &deliveryPlanner{cmd: cmd, files: files, format: &format}
+	cmd.Flags().StringVar(&d.dir, "dir", "", "For a Delivery: a local folder that stands for the root of its source")
+	cmd.Flags().StringVar(&d.valuesDir, "values-dir", "", "With --dir: a local folder that stands for the root of helm.valuesSource")
+	d.flags = onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error {
+		if cmd.Flags().Changed("dir") || d.valuesDir != "" || format.Format == cli.Markdown {
+			if name != "" || len(*files) == 0 {
+				return errors.New("--dir, --values-dir and -o markdown are for a Delivery: name one as delivery/NAME, or give its file with -f")
+			}
+			return d.run(ctx, s, "")
+		}
 		f, err := newForecaster()
 		if err != nil {
 			return err
 		}
-		var policies []*config.RolloutPolicy
-		if policies, f.Sources, err = readPlanned(cmd, *files, flags.overrides.Context.Namespace); err != nil {
+		planned, err := readPlanned(cmd, *files, d.flags.overrides.Context.Namespace)
+		switch {
+		case err != nil:
 			return err
-		}
-		if (name == "") == (len(policies) == 0) {
+		case name == "" && len(planned.policies) == 0 && len(planned.deliveries) > 0:
+			return d.run(ctx, s, "")
+		case (name == "") == (len(planned.policies) == 0):
 			return errors.New("give either the name of a policy in the cluster, or with -f a file that holds a RolloutPolicy")
 		}
-		return s.Plan(ctx, name, policies, f, format)
+		f.Sources = planned.sources
+		return s.Plan(ctx, name, planned.policies, f, format.Format)
 	})
+	d.flags.onDelivery = d.run
+	cmd.Flags().DurationVar(&d.flags.timeout, "timeout", 0, "How long it may take; by default the delivery controller has 1m to answer")
 	cmd.Args = cobra.MaximumNArgs(1)
 	return cmd
 }
 
-// readPlanned reads policies and sources. The namespace is the one that the user gave, if any.
-func readPlanned(cmd *cobra.Command, files []string, namespace string) (policies []*config.RolloutPolicy, sources []*config.MetricSource, err error) {
+// planned is what the files of perch plan hold.
+type planned struct {
+	policies   []*config.RolloutPolicy
+	sources    []*config.MetricSource
+	deliveries []*config.Delivery
+}
+
+// readPlanned reads Perch's objects. The namespace is the one that the user gave, if any.
+func readPlanned(cmd *cobra.Command, files []string, namespace string) (p planned, err error) {
 	objects, err := manifest.LoadAll(files, cmd.InOrStdin())
 	if err != nil {
-		return nil, nil, err
+		return p, err
 	}
 	for _, o := range objects {
 		if !lint.Ours(o) {
@@ -59,19 +86,22 @@ func readPlanned(cmd *cobra.Command, files []string, namespace string) (policies
 		}
 		typed, problems := lint.Check(o)
 		if len(problems) > 0 {
-			return nil, nil, problems[0]
+			return p, problems[0]
 		}
+		var written string
 		switch typed := typed.(type) {
 		case *config.MetricSource:
-			sources = append(sources, typed)
+			p.sources = append(p.sources, typed)
 		case *config.RolloutPolicy:
-			if namespace != "" && typed.Namespace != "" && typed.Namespace != namespace {
-				return nil, nil, fmt.Errorf("%s: %s is for namespace %s, not %s: leave out -n", o.At("metadata.namespace"), o, typed.Namespace, namespace)
-			}
-			policies = append(policies, typed)
+			p.policies, written = append(p.policies, typed), typed.Namespace
+		case *config.Delivery:
+			p.deliveries, written = append(p.deliveries, typed), typed.Namespace
+		}
+		if namespace != "" && written != "" && written != namespace {
+			return p, fmt.Errorf("%s: %s is for namespace %s, not %s: leave out -n", o.At("metadata.namespace"), o, written, namespace)
 		}
 	}
-	return policies, sources, nil
+	return p, nil
 }
 
 // addPrometheus adds the flags that say how to reach Prometheus from here.

@@ -10,12 +10,15 @@ import (
 
 func newResumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "resume NAME",
-		Short: "Let a paused run go on",
+		Use:   "resume (NAME | delivery/NAME)",
+		Short: "Let a paused run go on, or a Delivery follow its source again",
 		Long: `Let a paused run go on.
 
-It needs the RBAC verb pause on rolloutruns.`,
+It needs the RBAC verb pause on rolloutruns.
+
+For a Delivery it ends a pause, and also the pin that perch undo set.`,
 	}
-	onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error { return s.Resume(ctx, name) })
+	flags := onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error { return s.Resume(ctx, name) })
+	flags.onDelivery = func(ctx context.Context, s *cli.Session, name string) error { return s.ResumeDelivery(ctx, name) }
 	return cmd
 }

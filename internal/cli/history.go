@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strconv"
 
 	"github.com/perch-delivery/perch/config"
@@ -26,6 +28,12 @@ func (s *Session) History(ctx context.Context, name string, format Format) error
 		s.say("No run is on record in %s. One starts when a guarded Deployment's pod template changes.", s.place())
 		return nil
 	}
+	s.table(s.runRows(runs))
+	return nil
+}
+
+// runRows has a column of commits only where a run came from one.
+func (s *Session) runRows(runs []config.RolloutRun) [][]string {
 	rows := [][]string{s.row("NAMESPACE", "POLICY", "RUN", "CHANGE", "PHASE", "AGE", "TOOK", "WHY")}
 	for _, run := range runs {
 		took := none
@@ -35,8 +43,14 @@ func (s *Session) History(ctx context.Context, name string, format Format) error
 		rows = append(rows, s.row(run.Namespace, run.Spec.PolicyName, strconv.FormatInt(run.Spec.Number, 10), changeOf(&run),
 			phaseOf(&run), span(run.CreationTimestamp.Time, s.clock.Now()), took, why(&run)))
 	}
-	s.table(rows)
-	return nil
+	if slices.ContainsFunc(runs, func(run config.RolloutRun) bool { return run.Spec.Origin != nil }) {
+		column := len(rows[0]) - 1
+		rows[0] = slices.Insert(rows[0], column, "COMMIT")
+		for i, run := range runs {
+			rows[i+1] = slices.Insert(rows[i+1], column, commitOf(cmp.Or(run.Spec.Origin, &config.Origin{}).Commit))
+		}
+	}
+	return rows
 }
 
 func phaseOf(run *config.RolloutRun) string {

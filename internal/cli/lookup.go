@@ -43,6 +43,9 @@ func namesOf(policies []config.RolloutPolicy) []string {
 
 // policy finds a policy by its own name, or by that of its Service or Deployment.
 func (s *Session) policy(ctx context.Context, name string) (*config.RolloutPolicy, error) {
+	if _, isDelivery := DeliveryName(name); isDelivery {
+		return nil, fmt.Errorf("this command takes a policy, and %s is a Delivery: perch status%s lists both", name, s.Scope)
+	}
 	policy := &config.RolloutPolicy{}
 	if err := s.client.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: name}, policy); !apierrors.IsNotFound(err) {
 		return policy, err

@@ -49,8 +49,16 @@ func (s *Session) table(rows [][]string) {
 }
 
 // list prints objects as kubectl get does, so that the API's types are the only format to know.
-func (s *Session) list(format Format, objects []client.Object) error {
-	list := metav1.List{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []runtime.RawExtension{}}
+// Deliveries that go with them have a field of their own, so that scripts find only what they expect among the items.
+func (s *Session) list(format Format, objects []client.Object, deliveries ...client.Object) error {
+	var list struct {
+		metav1.List `json:",inline"`
+		Deliveries  []client.Object `json:"deliveries,omitempty"`
+	}
+	list.List = metav1.List{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []runtime.RawExtension{}}
+	for _, d := range deliveries {
+		list.Deliveries = append(list.Deliveries, s.forOutput(d))
+	}
 	for _, obj := range objects {
 		list.Items = append(list.Items, runtime.RawExtension{Object: s.forOutput(obj)})
 	}

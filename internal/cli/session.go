@@ -96,7 +96,7 @@ func Explain(err error) error {
 }
 
 // deniedByPerch is what the API server puts before a refusal that already speaks for itself.
-var deniedByPerch = regexp.MustCompile(`admission webhook "[a-z.]*perch\.delivery" denied the request: `)
+var deniedByPerch = regexp.MustCompile(`admission webhook "[a-z.]*perch\.delivery" denied the request: |ValidatingAdmissionPolicy 'perch-delivery' with binding 'perch-delivery' denied request: `)
 
 // untilNoConflict repeats a read and write that lost a race. Controllers write these objects all the time.
 func untilNoConflict(readAndWrite func() error) error {

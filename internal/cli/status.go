@@ -15,7 +15,7 @@ import (
 	"github.com/perch-delivery/perch/internal/steps"
 )
 
-// Status prints one policy and its latest run in full, or with no name a line for each policy.
+// Status prints one policy and its latest run in full, or with no name a line for each policy and Delivery.
 func (s *Session) Status(ctx context.Context, name string, format Format) error {
 	if name == "" {
 		return s.overview(ctx, format)
@@ -35,14 +35,25 @@ func (s *Session) Status(ctx context.Context, name string, format Format) error 
 
 func (s *Session) overview(ctx context.Context, format Format) error {
 	policies, err := s.policies(ctx)
+	if err != nil {
+		return err
+	}
+	deliveries, err := s.deliveries(ctx)
 	switch {
 	case err != nil:
 		return err
 	case format != "":
-		return s.list(format, pointers(policies))
-	case len(policies) == 0:
+		return s.list(format, pointers(policies), pointers(deliveries)...)
+	}
+	s.listPolicies(policies)
+	s.listDeliveries(deliveries)
+	return nil
+}
+
+func (s *Session) listPolicies(policies []config.RolloutPolicy) {
+	if len(policies) == 0 {
 		s.say("There is no RolloutPolicy in %s.", s.place())
-		return nil
+		return
 	}
 	rows := [][]string{s.row("NAMESPACE", "NAME", "STATUS", "STABLE", "WEIGHT", "RUN", "WHY")}
 	for _, policy := range policies {
@@ -56,7 +67,6 @@ func (s *Session) overview(ctx context.Context, format Format) error {
 		rows = append(rows, s.row(policy.Namespace, policy.Name, standing.reason, stable, weight, cmp.Or(policy.Status.Run, none), standing.message))
 	}
 	s.table(rows)
-	return nil
 }
 
 func (s *Session) describe(r release) {
@@ -89,6 +99,9 @@ func (s *Session) summary(r release) [][]string {
 	}
 	status := r.run.Status
 	rows = append(rows, []string{"Run", fmt.Sprintf("%s, %s: %s, started %s ago", r.run.Name, changeOf(r.run), phaseOf(r.run), span(r.run.CreationTimestamp.Time, s.clock.Now()))})
+	if origin := r.run.Spec.Origin; origin != nil {
+		rows = append(rows, []string{"Commit", fmt.Sprintf("%s (revision %d of Delivery %s)", commitOf(origin.Commit), origin.Number, origin.Delivery)})
+	}
 	if r.active() {
 		rows = append(rows, []string{"Weight", fmt.Sprintf("%g%% to the candidate", status.Weight)})
 	}

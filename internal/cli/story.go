@@ -32,6 +32,8 @@ func (st *story) of(event watch.Event) []string {
 		lines = st.ofRun(obj)
 	case *config.RolloutPolicy:
 		lines = st.ofPolicy(obj, event.Type == watch.Deleted)
+	case *config.Delivery:
+		lines = st.ofDelivery(obj, event.Type == watch.Deleted)
 	}
 	if obj, ok := event.Object.(client.Object); ok && event.Type == watch.Deleted {
 		delete(st.told, obj.GetUID())
@@ -57,6 +59,9 @@ func (st *story) ofPolicy(policy *config.RolloutPolicy, deleted bool) []string {
 func (st *story) ofRun(run *config.RolloutRun) []string {
 	status, stage := run.Status, stageOf(run)
 	facts := []fact{{"start", "Started", changeOf(run)}}
+	if origin := run.Spec.Origin; origin != nil {
+		facts = append(facts, fact{"commit", "Commit", commitOf(origin.Commit)})
+	}
 	for _, approval := range run.Spec.Approvals {
 		facts = append(facts, fact{fmt.Sprint("approval ", approval.Step), "Approval", fmt.Sprintf("step %d %s", approval.Step, approved(&approval))})
 	}

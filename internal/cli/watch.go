@@ -30,11 +30,22 @@ func (s *Session) Watch(ctx context.Context, name string, format Format) error {
 			story.ofRun(&runs[i]) // Old news.
 		}
 	}
+	return s.narrate(ctx, story, format,
+		func(ctx context.Context, events chan<- watch.Event) error {
+			return s.follow(ctx, events, &config.RolloutPolicyList{}, onlyPolicy...)
+		},
+		func(ctx context.Context, events chan<- watch.Event) error {
+			return s.follow(ctx, events, &config.RolloutRunList{}, runsOf(name))
+		})
+}
 
+// narrate tells the story of what the feeds send, until ctx ends or one of them fails.
+func (s *Session) narrate(ctx context.Context, story *story, format Format, feeds ...func(context.Context, chan<- watch.Event) error) error {
 	events := make(chan watch.Event)
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.follow(ctx, events, &config.RolloutPolicyList{}, onlyPolicy...) })
-	group.Go(func() error { return s.follow(ctx, events, &config.RolloutRunList{}, runsOf(name)) })
+	for _, feed := range feeds {
+		group.Go(func() error { return feed(ctx, events) })
+	}
 	group.Go(func() error {
 		for {
 			select {

@@ -1,0 +1,255 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+// The exit codes of a Delivery's plan. No other outcome of any command has them.
+const (
+	ExitChanges = 6
+	ExitRefused = 7
+)
+
+// Markdown is the Format for a comment on a pull request. Only a Delivery's plan has it.
+const Markdown Format = "markdown"
+
+// PlanFormat is the value of the --output flag of perch plan.
+type PlanFormat struct{ Format }
+
+// Set accepts json, yaml and markdown.
+func (f *PlanFormat) Set(value string) error {
+	if Format(value) == Markdown {
+		f.Format = Markdown
+	} else if f.Format.Set(value) != nil {
+		return errors.New("use json or yaml, or markdown for a Delivery")
+	}
+	return nil
+}
+
+// Type names the value in help.
+func (*PlanFormat) Type() string { return "json|yaml|markdown" }
+
+// planReport is a plan with its circumstances. Its JSON form is an output of perch plan.
+type planReport struct {
+	Namespace string               `json:"namespace"`
+	Delivery  string               `json:"delivery"`
+	Result    planResult           `json:"result"`
+	From      planBasis            `json:"from"`
+	Paused    bool                 `json:"paused,omitempty"`
+	Pinned    bool                 `json:"pinned,omitempty"`
+	Plan      *config.DeliveryPlan `json:"plan"`
+
+	delivery *config.Delivery
+}
+
+type planResult string
+
+const (
+	planNoChanges planResult = "NoChanges"
+	planChanges   planResult = "Changes"
+	planRefused   planResult = "Refused"
+)
+
+// planBasis says what a plan was made from.
+type planBasis string
+
+const (
+	fromSource planBasis = "Source"
+	fromStatus planBasis = "Status"
+	fromFolder planBasis = "Folder"
+)
+
+func reportOf(d *config.Delivery, plan *config.DeliveryPlan, from planBasis) planReport {
+	r := planReport{Namespace: d.Namespace, Delivery: d.Name, Result: planNoChanges, From: from,
+		Paused: d.Spec.Paused, Pinned: d.Spec.Pinned != nil, Plan: plan, delivery: d}
+	if len(plan.Refusals) > 0 {
+		r.Result = planRefused
+	} else if hasWork(plan) {
+		r.Result = planChanges
+	}
+	return r
+}
+
+// caveat is what a reader must know of how the plan was made, or is empty.
+func (r planReport) caveat() string {
+	return map[planBasis]string{
+		fromStatus: "This is the stored plan, as of the last poll: you may not patch the Delivery, which asks for a new one.",
+		fromFolder: "This plan is of a local folder. It can be applied once the source has these files.",
+	}[r.From]
+}
+
+// exit ends a command that has printed the plan.
+func (r planReport) exit() error {
+	switch r.Result {
+	case planRefused:
+		return &ExitError{ExitRefused, fmt.Sprintf("the plan of %s is refused: %s", nameOf(r.delivery), r.Plan.Refusals[0])}
+	case planChanges:
+		return &ExitError{ExitChanges, nameOf(r.delivery) + " has changes to apply"}
+	}
+	return nil
+}
+
+// PlanDelivery prints what applying a Delivery's source would do. It gives an ExitError unless that is nothing.
+func (s *Session) PlanDelivery(ctx context.Context, name string, format Format) error {
+	r, err := s.currentPlan(ctx, name)
+	if err != nil {
+		return err
+	}
+	return s.printPlan(r, format)
+}
+
+func (s *Session) currentPlan(ctx context.Context, name string) (planReport, error) {
+	d, fresh, err := s.refresh(ctx, name)
+	if err != nil {
+		return planReport{}, err
+	}
+	if !fresh {
+		// The stored plan may be of an earlier spec.
+		if d, err = s.answer(ctx, d, func(*config.Delivery) bool { return true }); err != nil {
+			return planReport{}, err
+		}
+		return storedPlan(d, fromStatus)
+	}
+	return storedPlan(d, fromSource)
+}
+
+func storedPlan(d *config.Delivery, from planBasis) (planReport, error) {
+	standing := deliveryStanding(d)
+	if d.Status.Plan == nil || standing.reason == config.ReasonSourceFailed || standing.reason == config.ReasonRenderFailed {
+		return planReport{}, fmt.Errorf("no plan could be made for %s (%s): %s", nameOf(d), standing.reason, standing.message)
+	}
+	return reportOf(d, d.Status.Plan, from), nil
+}
+
+// FolderPlanner plans a Delivery as if a local folder were its source.
+type FolderPlanner func(context.Context, *config.Delivery) (*config.DeliveryPlan, error)
+
+// PlanFolder is PlanDelivery for a local folder. The Delivery is the written one if there is one, and else the cluster's of that name.
+func (s *Session) PlanFolder(ctx context.Context, name string, written *config.Delivery, planner FolderPlanner, format Format) error {
+	d, err := s.toPlan(ctx, name, written)
+	if err != nil {
+		return err
+	}
+	plan, err := planner(ctx, d.DeepCopy())
+	if err != nil {
+		return fmt.Errorf("no plan could be made for %s: %w", nameOf(d), err)
+	}
+	return s.printPlan(reportOf(d, plan, fromFolder), format)
+}
+
+// toPlan gives a written Delivery the status of the stored one, which says what has been applied.
+func (s *Session) toPlan(ctx context.Context, name string, written *config.Delivery) (*config.Delivery, error) {
+	if written == nil {
+		return s.delivery(ctx, name)
+	}
+	s.Namespace = cmp.Or(written.Namespace, s.Namespace)
+	stored, err := optional[config.Delivery](ctx, s, written.Name)
+	switch {
+	case err != nil && !meta.IsNoMatchError(err):
+		return nil, err
+	case stored == nil:
+		written.Namespace, written.Status = s.Namespace, config.DeliveryStatus{}
+		return written, nil
+	}
+	stored.Spec = written.Spec
+	return stored, nil
+}
+
+func (s *Session) printPlan(r planReport, format Format) (err error) {
+	switch format {
+	case "":
+		s.sayPlan(r)
+		if r.Result == planChanges && r.From != fromFolder && !r.Paused {
+			s.say("")
+			s.say("Apply exactly this with: %s --plan %s", s.deliveryCommand("apply", r.delivery), r.Plan.ID)
+		}
+	case Markdown:
+		_, err = io.WriteString(s.out, markdownOf(r))
+	default:
+		err = format.Print(s.out, r)
+	}
+	return cmp.Or(err, r.exit())
+}
+
+func (s *Session) sayPlan(r planReport) {
+	rows := [][]string{{"Delivery", r.Namespace + "/" + r.Delivery}}
+	if r.From != fromFolder {
+		rows = append(rows, []string{"Commit", commitOf(r.Plan.Commit)})
+	}
+	rows = append(rows, []string{"Plan", r.summary()}, []string{"Helm", helmActionOf(r.Plan)}, s.holdRow(r.delivery), []string{"Note", r.caveat()})
+	s.table(filled(rows))
+	s.sayChanges(r.Plan.Changes, allFields)
+	s.sayRefusals(r.Plan)
+}
+
+func (r planReport) summary() string {
+	text := r.Plan.Summary
+	if r.Result == planNoChanges {
+		text = "no changes"
+	}
+	if r.Plan.Unchanged > 0 {
+		text += ", " + count(int(r.Plan.Unchanged), "object") + " unchanged"
+	}
+	return strings.TrimPrefix(text, ", ")
+}
+
+const allFields = 1 << 30
+
+var signs = map[config.Action]string{
+	config.ActionCreate: "+", config.ActionChange: "~", config.ActionReplace: "!", config.ActionDelete: "-", config.ActionAdopt: "=",
+}
+
+// sayChanges prints each change, with up to maxFields of its fields.
+func (s *Session) sayChanges(changes []config.Change, maxFields int) {
+	if len(changes) > 0 {
+		s.say("")
+	}
+	for _, c := range changes {
+		s.say("%s %s", cmp.Or(signs[c.Action], "~"), headingOf(c))
+		fields, more := fieldsOf(c, maxFields)
+		for _, f := range fields {
+			switch {
+			case f.From == "":
+				s.say("    + %s: %s", f.Path, f.To)
+			case f.To == "":
+				s.say("    - %s: %s", f.Path, f.From)
+			default:
+				s.say("    ~ %s: %s → %s", f.Path, f.From, f.To)
+			}
+		}
+		if more > 0 {
+			s.say("    and %s", count(more, "more field"))
+		}
+	}
+}
+
+func (s *Session) sayRefusals(plan *config.DeliveryPlan) {
+	if len(plan.Refusals) > 0 {
+		s.say("")
+	}
+	for _, refusal := range plan.Refusals {
+		s.say("Refused: %s", refusal)
+	}
+}
+
+func headingOf(c config.Change) string {
+	text := strings.ToLower(string(c.Action)) + " " + c.String()
+	if effects := effectsOf(c); len(effects) > 0 {
+		text += ": " + strings.Join(effects, "; ")
+	}
+	return text
+}
+
+func fieldsOf(c config.Change, limit int) (shown []config.FieldChange, more int) {
+	shown = c.Fields[:min(len(c.Fields), limit)]
+	return shown, len(c.Fields) - len(shown) + int(c.MoreFields)
+}
