@@ -93,6 +93,9 @@ func check(o manifest.Object) (runtime.Object, field.ErrorList) {
 
 var mistyped = regexp.MustCompile(`^(\S+ )?in body must be of type (\w+)[^:]*: "(\w+)"$`)
 
+// withUser matches an address that may hold a password, which must not reach a pipeline's log.
+var withUser = regexp.MustCompile(`://[^/]*@`)
+
 var typeNames = map[string]string{
 	"string": "text", "number": "a number", "integer": "a whole number", "boolean": "true or false", "array": "a list", "object": "a map of fields",
 }
@@ -103,6 +106,9 @@ func word(e *field.Error) string {
 		return "unknown field: " + e.Detail
 	}
 	plain := *e
+	if text, isText := e.BadValue.(string); isText && withUser.MatchString(text) {
+		plain.BadValue = field.OmitValueType{}
+	}
 	plain.Detail = strings.TrimPrefix(e.Detail, e.Field+" in body ")
 	switch parts := mistyped.FindStringSubmatch(e.Detail); {
 	case parts != nil && typeNames[parts[2]] != "" && typeNames[parts[3]] != "":

@@ -276,6 +276,39 @@ spec:
   template:
     title: $servce # 5: did you mean "$service"
 ---
+apiVersion: perch.delivery/v1alpha1
+kind: Delivery
+metadata: {name: least}
+spec:
+  serviceAccountName: deployer
+  source: {git: {url: "https://git.example.com/shop"}}
+  helm: {values: {any: [thing]}}
+---
+apiVersion: perch.delivery/v1alpha1
+kind: Delivery
+metadata: {name: misspelt}
+spec:
+  serviceAccountName: deployer
+  source: {git: {url: "https://git.example.com/shop"}}
+  selfheal: true # 3: did you mean "selfHeal"
+---
+apiVersion: perch.delivery/v1alpha1
+kind: Delivery
+metadata: {name: two-revisions}
+spec:
+  serviceAccountName: deployer
+  source:
+    git: {url: "https://git.example.com/shop", branch: main, tag: v1} # 5: set only one of
+---
+apiVersion: perch.delivery/v1alpha1
+kind: Delivery
+metadata: {name: password}
+spec:
+  serviceAccountName: deployer
+  source:
+    git:
+      url: https://me:hunter2@git.example.com/shop # 7: move its credentials
+---
 apiVersion: perch.delivery/v1 # 1: write perch.delivery/v1alpha1
 kind: RolloutPolicy
 metadata: {name: version}
