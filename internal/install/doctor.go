@@ -88,6 +88,7 @@ func (i *Installation) Doctor(ctx context.Context) Report {
 		{"metrics", e.metricSources, false},
 		{"alerts", e.alertChannels, false},
 		{"policies", e.policies, false},
+		{"deliveries", e.deliveries, false},
 	} {
 		e.check = c.name
 		if err := c.run(ctx); apierrors.IsForbidden(err) {

@@ -53,18 +53,23 @@ func (e *examination) crds(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	found := 0
 	for _, want := range all {
 		have := &apiextensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: want.Name}}
-		if err := e.get(ctx, have); apierrors.IsNotFound(err) {
+		switch err := e.get(ctx, have); {
+		case apierrors.IsNotFound(err) && want.Name == deliveryCRD:
+			continue // Only the delivery controller needs it, and that has a check of its own.
+		case apierrors.IsNotFound(err):
 			return fmt.Errorf("the cluster lacks %s: install Perch's chart, or run: %s", want.Name, applyCRDs)
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
+		found++
 		if lacking := lackingInCRD(want, *have); lacking != "" {
 			e.find(Failed, "%s is older than this program, and lacks %s. Run: %s", want.Name, lacking, applyCRDs)
 		}
 	}
-	e.otherwise("%d kinds have every field of this version", len(all))
+	e.otherwise("%d kinds have every field of this version", found)
 	return nil
 }
 

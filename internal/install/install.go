@@ -28,7 +28,12 @@ import (
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
-const pollInterval = 200 * time.Millisecond
+const (
+	pollInterval = 200 * time.Millisecond
+	// deliveryController names its Deployment, its lease and its admission policy.
+	deliveryController = stamp.Installation + "-delivery"
+	deliveryCRD        = "deliveries.perch.delivery"
+)
 
 // Installation is one cluster's Perch.
 type Installation struct {
@@ -80,8 +85,10 @@ func (i *Installation) say(format string, args ...any) {
 }
 
 // own is the metadata of the lease, and of the chart's Deployment.
-func (i *Installation) own() metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: i.namespace, Name: stamp.Installation}
+func (i *Installation) own() metav1.ObjectMeta { return i.named(stamp.Installation) }
+
+func (i *Installation) named(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: i.namespace, Name: name}
 }
 
 func (i *Installation) get(ctx context.Context, obj client.Object) error {
@@ -91,21 +98,29 @@ func (i *Installation) get(ctx context.Context, obj client.Object) error {
 // registration lists what the controller registers with the API server.
 func registration() []client.Object {
 	name := metav1.ObjectMeta{Name: stamp.Installation}
-	return []client.Object{
-		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: name}, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: name},
-		&admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: name}, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: name},
-	}
+	webhooks := []client.Object{&admissionv1.MutatingWebhookConfiguration{ObjectMeta: name}, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: name}}
+	return append(webhooks, admissionPolicy(stamp.Installation)...)
 }
 
-// leader names the controller that is at work, or is empty. It waits to see the lease renewed or run out,
-// since a controller that was killed a moment ago still holds it.
+func admissionPolicy(name string) []client.Object {
+	named := metav1.ObjectMeta{Name: name}
+	return []client.Object{&admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: named}, &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: named}}
+}
+
+// leader names the rollout controller that is at work, or is empty.
 func (i *Installation) leader(ctx context.Context) (holder string, err error) {
+	return i.leaderOf(ctx, stamp.Installation)
+}
+
+// leaderOf names the holder of a lease, or is empty. It waits to see the lease renewed or run out,
+// since a controller that was killed a moment ago still holds it.
+func (i *Installation) leaderOf(ctx context.Context, name string) (holder string, err error) {
 	// A leader renews every two seconds. Watching for longer than that shows it at work, whatever its clock says.
 	const watchAtLeast = 5 * time.Second
 	var first *metav1.MicroTime
 	began := i.clock.Now()
 	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		lease := &coordinationv1.Lease{ObjectMeta: i.own()}
+		lease := &coordinationv1.Lease{ObjectMeta: i.named(name)}
 		if err := i.get(ctx, lease); client.IgnoreNotFound(err) != nil {
 			return false, fmt.Errorf("cannot tell whether a controller is running: %w", err)
 		}

@@ -23,34 +23,42 @@ import (
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
-// Uninstall stops the controller, removes its webhooks and detaches every policy. It refuses while a Deployment is held.
-// If it fails it starts the controller again, which puts back whatever it had got to.
+// Uninstall stops the controllers, removes their admission objects and detaches every policy. It refuses while a Deployment is held.
+// If it fails it starts the controllers again, which put back whatever it had got to.
 func (i *Installation) Uninstall(ctx context.Context) (err error) {
 	if _, err := i.idlePolicies(ctx); err != nil {
 		return err
 	}
-	controller, scale := &appsv1.Deployment{ObjectMeta: i.own()}, &autoscalingv1.Scale{}
-	if err := i.client.SubResource("scale").Get(ctx, controller, scale); client.IgnoreNotFound(err) != nil {
-		return err
-	}
-	if replicas := scale.Spec.Replicas; replicas > 0 {
-		defer func() {
-			if err != nil {
-				ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-				defer cancel()
-				err = errors.Join(err, i.scale(ctx, replicas))
-			}
-		}()
-	}
-	if err := i.stop(ctx, scale); err != nil {
-		return err
+	// The delivery controller goes first: it starts releases, and must never run without its admission policy.
+	controllers := []string{deliveryController, stamp.Installation}
+	for _, name := range controllers {
+		scale := &autoscalingv1.Scale{}
+		if err := i.client.SubResource("scale").Get(ctx, &appsv1.Deployment{ObjectMeta: i.named(name)}, scale); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		if replicas := scale.Spec.Replicas; replicas > 0 {
+			defer func() {
+				if err != nil {
+					ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+					defer cancel()
+					err = errors.Join(err, i.scale(ctx, name, replicas))
+				}
+			}()
+		}
+		if err := i.stop(ctx, name, scale); err != nil {
+			return err
+		}
 	}
 	// A release may have begun meanwhile. None can now, since the hold fails closed.
 	policies, err := i.idlePolicies(ctx)
 	if err != nil {
 		return err
 	}
-	for _, obj := range append(registration(), &coordinationv1.Lease{ObjectMeta: i.own()}) {
+	registered := append(registration(), admissionPolicy(deliveryController)...)
+	for _, name := range controllers {
+		registered = append(registered, &coordinationv1.Lease{ObjectMeta: i.named(name)})
+	}
+	for _, obj := range registered {
 		if err := i.client.Delete(ctx, obj); client.IgnoreNotFound(err) != nil {
 			return err
 		}
@@ -97,9 +105,9 @@ func (i *Installation) idlePolicies(ctx context.Context) ([]types.NamespacedName
 }
 
 // stop returns once no controller can register or attach any more.
-func (i *Installation) stop(ctx context.Context, scale *autoscalingv1.Scale) error {
+func (i *Installation) stop(ctx context.Context, name string, scale *autoscalingv1.Scale) error {
 	if scale.Status.Selector != "" {
-		if err := i.scale(ctx, 0); err != nil {
+		if err := i.scale(ctx, name, 0); err != nil {
 			return err
 		}
 		selector, err := labels.Parse(scale.Status.Selector)
@@ -115,7 +123,7 @@ func (i *Installation) stop(ctx context.Context, scale *autoscalingv1.Scale) err
 			return fmt.Errorf("waiting for the controller's pods to stop: %w", err)
 		}
 	}
-	leader, err := i.leader(ctx)
+	leader, err := i.leaderOf(ctx, name)
 	if leader != "" {
 		return fmt.Errorf("a controller that is not the chart's is running (%s): stop it first", leader)
 	}
@@ -128,9 +136,9 @@ func (i *Installation) mayRun(pod corev1.Pod) bool {
 	return !ended && (pod.DeletionTimestamp == nil || i.clock.Now().Before(pod.DeletionTimestamp.Time))
 }
 
-func (i *Installation) scale(ctx context.Context, replicas int32) error {
+func (i *Installation) scale(ctx context.Context, name string, replicas int32) error {
 	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec":{"replicas":%d}}`, replicas))
-	return i.client.SubResource("scale").Patch(ctx, &appsv1.Deployment{ObjectMeta: i.own()}, patch, client.WithSubResourceBody(&autoscalingv1.Scale{}))
+	return i.client.SubResource("scale").Patch(ctx, &appsv1.Deployment{ObjectMeta: i.named(name)}, patch, client.WithSubResourceBody(&autoscalingv1.Scale{}))
 }
 
 // releaseRuns gives up on events that no channel has taken yet. Their finalizer would keep a namespace from being deleted.
