@@ -39,7 +39,7 @@ func (v *Viewer) List(ctx context.Context, namespace string) (Listing, error) {
 	scopes := []string{namespace}
 	if namespace == "" {
 		var err error
-		if scopes, err = remember(v, "namespaces", func() ([]string, error) { return v.readable(ctx) }); err != nil {
+		if scopes, err = remember(v, "namespaces", func() ([]string, error) { return v.readable(ctx, "RolloutPolicy") }); err != nil {
 			return Listing{}, err
 		}
 	}
@@ -62,12 +62,12 @@ func (v *Viewer) List(ctx context.Context, namespace string) (Listing, error) {
 	return listing, nil
 }
 
-// readable returns the namespaces whose policies the person may list, where "" is all of them.
-func (v *Viewer) readable(ctx context.Context) ([]string, error) {
-	if _, err := v.policyNames(ctx, client.Limit(1)); !apierrors.IsForbidden(err) {
+// readable returns the namespaces in which the person may list a kind, where "" is all of them.
+func (v *Viewer) readable(ctx context.Context, kind string) ([]string, error) {
+	if _, err := v.names(ctx, kind, client.Limit(1)); !apierrors.IsForbidden(err) {
 		return []string{""}, err
 	}
-	candidates, err := v.own.namespaces(ctx)
+	candidates, err := v.own.namespaces(ctx, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (v *Viewer) readable(ctx context.Context) ([]string, error) {
 	probes.SetLimit(8)
 	for i, namespace := range candidates {
 		probes.Go(func() error {
-			_, err := v.policyNames(ctx, client.InNamespace(namespace), client.Limit(1))
+			_, err := v.names(ctx, kind, client.InNamespace(namespace), client.Limit(1))
 			if apierrors.IsForbidden(err) {
 				candidates[i], err = "", nil
 			}
@@ -86,12 +86,12 @@ func (v *Viewer) readable(ctx context.Context) ([]string, error) {
 	return slices.DeleteFunc(candidates, func(namespace string) bool { return namespace == "" }), err
 }
 
-// namespaces returns those that may hold policies, as well as the viewer's rights can tell.
-func (v *Viewer) namespaces(ctx context.Context) ([]string, error) {
+// namespaces returns those that may hold a kind, as well as the viewer's rights can tell.
+func (v *Viewer) namespaces(ctx context.Context, kind string) ([]string, error) {
 	found := map[string]bool{}
-	policies, err := v.policyNames(ctx)
-	for _, policy := range policies {
-		found[policy.Namespace] = true
+	objects, err := v.names(ctx, kind)
+	for _, obj := range objects {
+		found[obj.Namespace] = true
 	}
 	if !apierrors.IsForbidden(err) {
 		return slices.Sorted(maps.Keys(found)), err
@@ -108,9 +108,9 @@ func (v *Viewer) namespaces(ctx context.Context) ([]string, error) {
 	return slices.Sorted(maps.Keys(found)), nil
 }
 
-func (v *Viewer) policyNames(ctx context.Context, options ...client.ListOption) ([]metav1.PartialObjectMetadata, error) {
+func (v *Viewer) names(ctx context.Context, kind string, options ...client.ListOption) ([]metav1.PartialObjectMetadata, error) {
 	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(config.GroupVersion.WithKind("RolloutPolicyList"))
+	list.SetGroupVersionKind(config.GroupVersion.WithKind(kind + "List"))
 	err := v.objects.List(ctx, &list, options...)
 	return list.Items, err
 }

@@ -29,11 +29,13 @@ func parseTemplates() map[string]*template.Template {
 	shared := template.Must(template.New("").Funcs(template.FuncMap{
 		"phase": view.PhaseState, "check": view.CheckState, "hookState": view.HookState, "hookName": cli.HookName,
 		"span": cli.Span, "json": toJSON, "prose": prose, "lines": logLines,
+		"health": view.HealthState, "action": view.ActionState, "deliveryPath": view.DeliveryPath, "line": plain.Line,
+		"short": cli.ShortID, "source": cli.SourceOf, "effects": cli.EffectsOf, "helmAction": cli.HelmActionOf,
 		"iso":   func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 		"image": func(image string) string { return cli.VersionOf(config.Revision{Images: []string{image}}) },
 	}).ParseFS(templateFiles, "templates/layout.html", "templates/parts.html", "templates/run.html"))
 	all := map[string]*template.Template{}
-	for _, name := range []string{"overview", "history", "service", "progress", "changes", "logs", "notice"} {
+	for _, name := range []string{"overview", "history", "service", "progress", "changes", "logs", "notice", "deliveries", "delivery"} {
 		all[name] = template.Must(template.Must(shared.Clone()).ParseFS(templateFiles, "templates/"+name+".html"))
 	}
 	return all

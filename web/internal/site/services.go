@@ -38,10 +38,19 @@ func historyPage(v visit) (page, error) {
 	return page{template: "history", Title: "History", Section: "history", Refresh: 10, Content: content}, err
 }
 
-func gather(v visit) (overview, error) {
+// chosenNamespace is what the namespace box holds.
+func chosenNamespace(v visit) (string, error) {
 	namespace := strings.TrimSpace(v.FormValue("namespace"))
 	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
-		return overview{}, refusal{fmt.Errorf("%q is no namespace: those have only lower-case letters, digits and hyphens", namespace)}
+		return "", refusal{fmt.Errorf("%q is no namespace: those have only lower-case letters, digits and hyphens", namespace)}
+	}
+	return namespace, nil
+}
+
+func gather(v visit) (overview, error) {
+	namespace, err := chosenNamespace(v)
+	if err != nil {
+		return overview{}, err
 	}
 	listing, err := v.viewer.List(v.Context(), namespace)
 	if err != nil {

@@ -43,6 +43,8 @@ type page struct {
 	Title              string
 	// Section is the entry of the main navigation that the page belongs to.
 	Section string
+	// HasDeliveries says that the navigation offers them.
+	HasDeliveries bool
 	// Refresh is the seconds between fetches of a live page.
 	Refresh int
 	Content any
@@ -56,6 +58,8 @@ func (s *Site) For(identify func(http.ResponseWriter, *http.Request) *cluster.Vi
 	for pattern, build := range map[string]func(visit) (page, error){
 		"GET /{$}":                                overviewPage,
 		"GET /history":                            historyPage,
+		"GET /deliveries":                         deliveriesPage,
+		"GET /deliveries/{namespace}/{name}":      deliveryPage,
 		"GET /services/{namespace}/{name}":        servicePage,
 		"GET /runs/{namespace}/{name}":            runPage(progressTab),
 		"GET /runs/{namespace}/{name}/changes":    runPage(changesTab),
@@ -86,6 +90,9 @@ func (s *Site) serve(w http.ResponseWriter, v visit, build func(visit) (page, er
 		http.Redirect(w, v.Request, p.redirect, http.StatusSeeOther)
 		return
 	}
+	if p.HasDeliveries = p.Section == deliveriesSection; !p.HasDeliveries && status != http.StatusBadGateway {
+		p.HasDeliveries, _ = v.viewer.SeesDeliveries(v.Context()) // The page is of use without that link.
+	}
 	p.User, p.Now = v.viewer.Name, v.now
 	s.render(w, status, p)
 }
@@ -105,6 +112,8 @@ func (r refusal) Unwrap() error { return r.error }
 func failure(v visit, err error) (int, page) {
 	status, title := http.StatusBadGateway, "The cluster gave no answer"
 	switch {
+	case meta.IsNoMatchError(err) && strings.HasPrefix(v.URL.Path, "/deliveries"):
+		status, title, err = http.StatusNotFound, "Not found", cli.ErrNoDeliveryKind
 	case apierrors.IsForbidden(err):
 		status, title = http.StatusForbidden, "You do not have the rights for this"
 	case apierrors.IsNotFound(err):

@@ -1,0 +1,109 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/cli"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+const deliveryKind = "Delivery"
+
+// deliveryScopes is readable for Deliveries. A cluster that lacks the kind has none anywhere.
+func (v *Viewer) deliveryScopes(ctx context.Context) ([]string, error) {
+	return remember(v, "delivery namespaces", func() ([]string, error) {
+		scopes, err := v.readable(ctx, deliveryKind)
+		if cli.OutOfSight(err) {
+			return []string{""}, nil
+		}
+		return scopes, err
+	})
+}
+
+// SeesDeliveries reports whether the person may list a Delivery that exists.
+func (v *Viewer) SeesDeliveries(ctx context.Context) (bool, error) {
+	return remember(v, "any delivery", func() (bool, error) {
+		scopes, err := v.deliveryScopes(ctx)
+		for _, scope := range scopes {
+			if names, err := v.names(ctx, deliveryKind, client.InNamespace(scope), client.Limit(1)); len(names) > 0 || err != nil && !cli.OutOfSight(err) {
+				return len(names) > 0, err
+			}
+		}
+		return false, err
+	})
+}
+
+// Deliveries reads one namespace's, or with none those of every namespace that the person may read. Partial says that this is not all.
+func (v *Viewer) Deliveries(ctx context.Context, namespace string) (all []config.Delivery, partial bool, err error) {
+	scopes := []string{namespace}
+	if namespace == "" {
+		if scopes, err = v.deliveryScopes(ctx); err != nil {
+			return nil, false, err
+		}
+	}
+	for _, scope := range scopes {
+		var list config.DeliveryList
+		if err := v.objects.List(ctx, &list, client.InNamespace(scope)); err != nil && (namespace != "" || !cli.OutOfSight(err)) {
+			return nil, false, err
+		}
+		all = append(all, list.Items...)
+	}
+	return all, !slices.Equal(scopes, []string{namespace}), nil
+}
+
+// Delivered is a Delivery, with as much of what guards its Deployments as the person may read.
+type Delivered struct {
+	Delivery *config.Delivery
+	Policies []config.RolloutPolicy
+	Runs     []config.RolloutRun
+}
+
+// Delivery reads one Delivery.
+func (v *Viewer) Delivery(ctx context.Context, namespace, name string) (Delivered, error) {
+	d := Delivered{Delivery: &config.Delivery{}}
+	if err := v.objects.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, d.Delivery); err != nil {
+		return d, err
+	}
+	deployments := map[string][]string{}
+	for _, r := range d.Delivery.Status.Resources {
+		if r.Kind == "Deployment" {
+			deployments[r.Namespace] = append(deployments[r.Namespace], r.Name)
+		}
+	}
+	for namespace, names := range deployments {
+		if err := v.addGuards(ctx, &d, namespace, names); err != nil && !cli.OutOfSight(err) {
+			return d, err
+		}
+	}
+	return d, nil
+}
+
+func (v *Viewer) addGuards(ctx context.Context, d *Delivered, namespace string, deployments []string) error {
+	var policies config.RolloutPolicyList
+	if err := v.objects.List(ctx, &policies, client.InNamespace(namespace)); err != nil {
+		return err
+	}
+	var names []string
+	for _, policy := range policies.Items {
+		if workload := policy.Status.Workload; workload != nil && slices.Contains(deployments, workload.Name) {
+			d.Policies, names = append(d.Policies, policy), append(names, policy.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	theirs, err := labels.NewRequirement(stamp.Policy, selection.In, names)
+	if err != nil {
+		return err
+	}
+	var runs config.RolloutRunList
+	err = v.objects.List(ctx, &runs, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: labels.NewSelector().Add(*theirs)})
+	d.Runs = append(d.Runs, runs.Items...)
+	return err
+}
