@@ -66,6 +66,17 @@ groups:
           summary: AlertChannel {{ $labels.namespace }}/{{ $labels.channel }} gave up alerts
           description: They failed for a day, or the outbox was full. `perch history -A` lists the recent runs.
 
+  # From perch delivery-controller. Where that does not run, this never fires.
+  - name: perch-deliveries
+    rules:
+      - alert: PerchDeliveryStalled
+        expr: max by (namespace, delivery, reason) (perch_delivery_state{condition="Stalled", reason!="RolledBack"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Delivery {{ $labels.namespace }}/{{ $labels.delivery }} is stalled: {{ $labels.reason }}"
+          description: "`perch status delivery/{{ $labels.delivery }} -n {{ $labels.namespace }}` names the cause."
+
   - name: perch-releases
     interval: 4m
     rules:
