@@ -40,13 +40,36 @@ func (s *service) checkAtRest() {
 	}
 }
 
-// unexplained is true of any failure but a bad candidate's own answer, which names its version. A gateway's error names none.
 func (s *service) unexplained(request lab.Request) bool {
-	return request.Failed() && (request.Err != nil || !slices.ContainsFunc(s.releases, func(r *release) bool {
+	return request.Failed() && !s.failedByCandidate(request) && !s.failedByRollingUpdate(request)
+}
+
+// failedByCandidate is true of a bad candidate's own answer, which names its version. A gateway's error names none.
+func (s *service) failedByCandidate(request lab.Request) bool {
+	return request.Err == nil && slices.ContainsFunc(s.releases, func(r *release) bool {
 		return r.version == request.Version && (strings.HasPrefix(r.flaw, "errors") && request.Status == http.StatusInternalServerError ||
 			strings.HasPrefix(r.flaw, "unavailable") && request.Status == http.StatusServiceUnavailable)
-	}))
+	})
 }
+
+// failedByRollingUpdate is true of a 502 after the API server died while a Deployment, which Perch had let go, was replacing its
+// old pods. Kubernetes may then stop them before the gateway has reconnected, as it would with no Perch.
+func (s *service) failedByRollingUpdate(request lab.Request) bool {
+	if request.Status != http.StatusBadGateway || s.policy.Spec.BlueGreen != nil {
+		return false
+	}
+	for _, r := range s.releases {
+		for _, outage := range s.apiOutages {
+			if r.ended(config.PhasePromoted) && between(outage, r.run.Status.CommittedAt.Time, r.run.Status.EndedAt.Time) &&
+				between(request.Start, outage, outage.Add(150*time.Second)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func between(t, from, to time.Time) bool { return t.After(from) && t.Before(to) }
 
 func (s *service) list(into client.ObjectList, options ...client.ListOption) error {
 	return s.Client.List(s.Context(), into, append(options, client.InNamespace(s.policy.Namespace))...)
@@ -115,10 +138,10 @@ func (s *soak) report() {
 
 func (s *service) count(figures map[string]int) {
 	requests := s.load.Requests()
-	unexplained := len(requests.Where(s.unexplained))
 	figures["requests"] += len(requests)
-	figures["requests failed by a bad candidate"] += len(requests.Failures()) - unexplained
-	figures["requests failed otherwise"] += unexplained
+	figures["requests failed by a bad candidate"] += len(requests.Where(s.failedByCandidate))
+	figures["requests failed by a rolling update that met an API outage"] += len(requests.Where(s.failedByRollingUpdate))
+	figures["requests failed otherwise"] += len(requests.Where(s.unexplained))
 	strategy := "canary"
 	if s.policy.Spec.BlueGreen != nil {
 		strategy = "blue/green"

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/perch-delivery/perch/e2e/internal/rig"
@@ -46,13 +47,22 @@ func (s *soak) faults() []series {
 		}
 	}
 	prometheus := func(handler http.HandlerFunc) func() { return answer(&s.prometheus.switchable, handler, 6*time.Second) }
-	leaderKilled := fault{"leader killed", s.killLeader}
+	// No replica can take over while the API server is down, so a takeover is timed while it is up.
+	var apiServerUp sync.Mutex
+	apart := func(inject func()) func() {
+		return func() {
+			apiServerUp.Lock()
+			defer apiServerUp.Unlock()
+			inject()
+		}
+	}
+	leaderKilled := fault{"leader killed", apart(s.killLeader)}
 	return []series{
-		{pause: 15 * time.Second, faults: []fault{
-			leaderKilled, leaderKilled, leaderKilled,
-			{"standby killed", func() { s.kill(false) }},
-			{"API server killed and started at once", restart(s.RestartAPIServer, 0)},
-			{"API server killed and down for longer than the lease", restart(s.RestartAPIServer, 12*time.Second)},
+		{pause: 25 * time.Second, faults: []fault{leaderKilled, leaderKilled, leaderKilled, {"standby killed", func() { s.kill(false) }}}},
+		// Every controller in the cluster takes up to two minutes to get over one of these.
+		{pause: 200 * time.Second, faults: []fault{
+			{"API server killed and started at once", apart(restart(s.restartAPIServer, 0))},
+			{"API server killed and down for longer than the lease", apart(restart(s.restartAPIServer, 12*time.Second))},
 		}},
 		{pause: 12 * time.Second, faults: []fault{
 			{"Prometheus killed and down for 5 s", restart(s.RestartPrometheus, 5*time.Second)},
@@ -75,11 +85,12 @@ func (s *soak) faults() []series {
 func (s *soak) inject(ctx context.Context, series series, random *rand.Rand) {
 	chosen := regexp.MustCompile(*only)
 	series.faults = slices.DeleteFunc(series.faults, func(f fault) bool { return !chosen.MatchString(f.name) })
-	for len(series.faults) > 0 {
+	for pause := min(series.pause, 20*time.Second); len(series.faults) > 0; {
 		for _, i := range random.Perm(len(series.faults)) {
-			if !sleep(ctx, time.Duration((0.5+random.Float64())*float64(series.pause))) {
+			if !sleep(ctx, time.Duration((0.5+random.Float64())*float64(pause))) {
 				return
 			}
+			pause = series.pause
 			fault := series.faults[i]
 			s.note("fault: %s", fault.name)
 			fault.inject()
@@ -89,6 +100,13 @@ func (s *soak) inject(ctx context.Context, series series, random *rand.Rand) {
 			s.mu.Unlock()
 		}
 	}
+}
+
+func (s *soak) restartAPIServer(ctx context.Context, down time.Duration) error {
+	s.mu.Lock()
+	s.apiOutages = append(s.apiOutages, time.Now())
+	s.mu.Unlock()
+	return s.RestartAPIServer(ctx, down)
 }
 
 // kill waits until both replicas are up and one leads, and kills that one or the other.

@@ -21,7 +21,7 @@ import (
 var (
 	seed     = flag.Uint64("seed", 1, "chooses the releases, and the order and spacing of the faults")
 	releases = flag.Int("releases", 100, "how many releases there are in all")
-	atOnce   = flag.Int("services", 13, "how many services they are spread over")
+	atOnce   = flag.Int("services", 20, "how many services they are spread over")
 	only     = flag.String("faults", "", "a regular expression for the faults to inject, if not all")
 )
 
@@ -39,6 +39,8 @@ type soak struct {
 	injected  map[string]int
 	takeovers []time.Duration
 	exits     int
+	// apiOutages are when each began.
+	apiOutages []time.Time
 }
 
 func TestSoak(t *testing.T) {
