@@ -44,7 +44,7 @@ func StartPair(ctx context.Context, cluster *lab.Cluster, binary string) (*Pair,
 	}
 	pair := &Pair{}
 	for i := range pair {
-		r := &Replica{Controller: Controller{cluster: cluster}, host: cluster.FreeHost()}
+		r := &Replica{Controller: Controller{Kubeconfig: kubeconfig, cluster: cluster}, host: cluster.FreeHost()}
 		if r.Process, err = cluster.Run(lab.Command{
 			Name: fmt.Sprint("perch-", i), Path: binary,
 			// What a killed replica leaves in TMPDIR goes with the lab.

@@ -33,7 +33,9 @@ func Build(ctx context.Context, dir string) (string, error) {
 // Controller is one replica of `perch controller`.
 type Controller struct {
 	*lab.Process
-	cluster *lab.Cluster
+	// Kubeconfig holds the token that it uses.
+	Kubeconfig string
+	cluster    *lab.Cluster
 }
 
 // Launch starts a replica with further arguments, and does not wait for it to lead.
@@ -50,7 +52,7 @@ func Launch(ctx context.Context, cluster *lab.Cluster, binary, name string, args
 	process, err := cluster.Run(lab.Command{
 		Name: name, Path: binary, Args: append([]string{"controller", "--webhook-address", address}, args...), Env: []string{"KUBECONFIG=" + kubeconfig},
 	})
-	return &Controller{Process: process, cluster: cluster}, err
+	return &Controller{Process: process, Kubeconfig: kubeconfig, cluster: cluster}, err
 }
 
 // Start launches the controller, waits for it, and makes the lab's Prometheus the default MetricSource.
