@@ -33,6 +33,8 @@ type Request struct {
 	// Baseline are the Services that led to stable before RunStart. If empty, Stable.Services are taken.
 	Baseline []Service
 	RunStart time.Time
+	// Rejected are the times at which Baseline may have led to an earlier run's candidate, and so are not stable's past.
+	Rejected []Span
 	Step     int32
 	// Since is when this step's routes were written. A new Step or Since starts a new step.
 	Since time.Time
@@ -41,6 +43,9 @@ type Request struct {
 	// Checkpoint is used only when the pool knows nothing of the run.
 	Checkpoint *config.Evidence
 }
+
+// Span is a stretch of time.
+type Span struct{ From, To time.Time }
 
 // Verdict is how a step stands.
 type Verdict string

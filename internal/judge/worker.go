@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,6 +57,8 @@ type progress struct {
 	CleanFrom time.Time
 	// LastScrape is the end of the latest scrape.
 	LastScrape time.Time
+	// PastInDoubt means that stable's past came back empty, from a Prometheus that has given nothing else yet.
+	PastInDoubt bool
 }
 
 type checkpoint struct {
@@ -82,6 +85,13 @@ func (w *worker) look(ctx context.Context, r Request) (*Result, time.Duration) {
 	}
 	newStep := w.beginStep(r)
 	scrapes, err := w.reader.Read(ctx, w.clock.Now())
+	if w.PastInDoubt && len(scrapes) > 0 {
+		if err := w.readPast(ctx, source, r, w.run); err != nil {
+			w.reader = nil // The next one reads these scrapes again.
+			return w.unavailable(r, err), w.retry()
+		}
+		w.PastInDoubt = false
+	}
 	w.cursor = w.reader.Cursor()
 	failed := w.observe(scrapes)
 	if err != nil && !failed {
@@ -137,6 +147,15 @@ func (w *worker) start(ctx context.Context, source *connection, r Request) error
 		}
 		log.FromContext(ctx).Error(err, "Judging the step again from its start, as its checkpoint cannot be read", "namespace", r.Namespace, "workload", r.Workload)
 	}
+	if err := w.readPast(ctx, source, r, run); err != nil {
+		return err
+	}
+	w.run, w.cursor = run, r.Since
+	return nil
+}
+
+// readPast gives the analysis what stable served before the run.
+func (w *worker) readPast(ctx context.Context, source *connection, r Request, run *analysis.Run) error {
 	runStart := cmp.Or(r.RunStart, r.Since)
 	reader, err := metrics.NewReader(source.Client, source.Spec, r.names(r.Stable, r.baseline()), r.names(r.Candidate, r.own()), runStart.Add(-pastLength))
 	if err != nil {
@@ -146,15 +165,18 @@ func (w *worker) start(ctx context.Context, source *connection, r Request) error
 	if err != nil {
 		return err
 	}
+	w.PastInDoubt = len(past) == 0
 	for _, s := range past {
-		run.Remember(s)
+		rejected := func(span Span) bool { return s.End.After(span.From) && s.Start.Before(span.To) }
+		if !reader.ByService() || !slices.ContainsFunc(r.Rejected, rejected) {
+			run.Remember(s)
+		}
 	}
 	// The candidate's Service has the same name in every run. If the run before was still
 	// using it at the last scrape, the next may hold the end of that run too.
-	if len(past) > 0 && past[len(past)-1].Candidate.Requests > 0 {
+	if len(past) > 0 && past[len(past)-1].Candidate.Requests > 0 && w.CleanFrom.Before(runStart) {
 		w.CleanFrom = runStart
 	}
-	w.run, w.cursor = run, r.Since
 	return nil
 }
 

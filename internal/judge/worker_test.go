@@ -62,6 +62,8 @@ type stage struct {
 	request    Request
 	result     Result
 	down       atomic.Bool
+	// blank has Prometheus answer with no series, as a replica that has lost its storage does.
+	blank atomic.Bool
 }
 
 func newStage(t *testing.T, prometheus *promtest.Server) *stage {
@@ -71,6 +73,10 @@ func newStage(t *testing.T, prometheus *promtest.Server) *stage {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.down.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		if s.blank.Load() {
+			_, _ = w.Write([]byte(`{"status": "success", "data": {"resultType": "matrix", "result": []}}`))
 			return
 		}
 		httputil.NewSingleHostReverseProxy(target).ServeHTTP(w, r)
@@ -149,6 +155,7 @@ func TestWorker(t *testing.T) {
 		"healthy": healthy, "broken": broken, "night": night, "stale": stale, "outage": prometheusOutage,
 		"restart": restart, "steps": evidenceAcrossSteps, "old-counts": oldCounts, "run-before": runJustBefore,
 		"recreated": recreated, "cutover": cutover, "starved": starved, "queries": queries, "slow-scrapes": slowScrapes,
+		"blank-past": blankPast, "rejected-past": rejectedPast,
 	} {
 		t.Run(name, func(t *testing.T) { play(newStage(t, prometheus)) })
 	}
@@ -282,6 +289,46 @@ func cutover(s *stage) {
 		s.restart(s.look().Checkpoint)
 	}
 	s.expect(Fail, "MoreErrors", "150 of 1,500 requests (10%), stable 0% in its recent past")
+}
+
+// switchOver gives the candidate the user's own Service.
+func (s *stage) switchOver() {
+	s.nextStep(1)
+	s.request.Stable.Services, s.request.Candidate.Services = nil, s.request.Baseline
+}
+
+func blankPast(s *stage) {
+	s.begin()
+	s.switchOver()
+	s.blank.Store(true)
+	s.restart(s.look().Checkpoint)
+	s.blank.Store(false)
+	for range 30 {
+		s.Serve(own, "200", 500, 0.3)
+		s.scrape()
+		s.look()
+	}
+	s.expect(Fail, "Slower", "in its recent past")
+}
+
+func rejectedPast(s *stage) {
+	serve := func(scrapes int, failing float64) {
+		for range scrapes {
+			s.Serve(own, "200", 500-failing, 0.02)
+			s.Serve(own, "500", failing, 0.02)
+			s.scrape()
+		}
+	}
+	s.idle(4)
+	from := s.clock.Now()
+	serve(4, 250)
+	rejected := Span{from, s.clock.Now()}
+	s.begin()
+	s.request.Rejected = []Span{rejected}
+	s.switchOver()
+	serve(5, 50)
+	s.look()
+	s.expect(Fail, "MoreErrors", "stable 0% in its recent past")
 }
 
 func starved(s *stage) {

@@ -31,7 +31,7 @@ func Question(w *World) (judge.Request, bool) {
 		Analysis: d.spec.Analysis, Namespace: d.policy.Namespace, Workload: d.dep.Name,
 		Stable:    d.version(d.run.Spec.Stable, d.stable(), own),
 		Candidate: d.version(d.run.Spec.Candidate, d.candidate(), []judge.Service{{Name: status.CandidateService, Ports: status.Ports}}),
-		Baseline:  own, RunStart: d.run.CreationTimestamp.Time,
+		Baseline:  own, RunStart: d.run.CreationTimestamp.Time, Rejected: w.rejectedCutovers(),
 		Step: status.ServingStep, Since: status.Steps[status.ServingStep-1].StartedAt.Time,
 		Share: status.Weight / 100, Checkpoint: status.Evidence,
 	}
@@ -40,6 +40,28 @@ func Question(w *World) (judge.Request, bool) {
 		request.Stable.Services, request.Candidate.Services = nil, own
 	}
 	return request, true
+}
+
+// rejectedCutovers are the times for which the user's Service was switched to a candidate that did not stay.
+func (w *World) rejectedCutovers() (spans []judge.Span) {
+	for i := range w.Runs {
+		run := &w.Runs[i]
+		if run.Status.EndedAt == nil || run.Status.Phase == config.PhasePromoted {
+			continue
+		}
+		for _, step := range run.Status.Steps {
+			if step.Kind != config.StepCutover {
+				continue
+			}
+			// A step loses its start when the candidate loses its pods.
+			span := judge.Span{From: run.CreationTimestamp.Time, To: run.Status.EndedAt.Time}
+			if step.StartedAt != nil {
+				span.From = step.StartedAt.Time
+			}
+			spans = append(spans, span)
+		}
+	}
+	return spans
 }
 
 func (d *decision) version(r config.Revision, rs *appsv1.ReplicaSet, services []judge.Service) judge.Version {
