@@ -44,7 +44,7 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, key types.
 			return nil, err
 		}
 	}
-	o.Now = r.clock.Now()
+	o.Now, o.WatchesBack = r.clock.Now(), r.watchesBack()
 	if question, asked := decide.Question(o.World); asked {
 		o.Judgement = r.judges.Look(key, o.Run().UID, question)
 	} else {

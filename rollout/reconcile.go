@@ -31,6 +31,8 @@ type reconciler struct {
 	routeKinds []schema.GroupVersionKind
 	// watchConfig starts the watches on ConfigMaps and Secrets, which only some policies need.
 	watchConfig func() error
+	// watchesBack says when the cluster will have got over the API server's last outage.
+	watchesBack func() time.Time
 
 	mu       sync.Mutex
 	refusals map[types.NamespacedName]refusal

@@ -95,7 +95,8 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 
 		LeaderElectionID: stamp.Installation, LeaderElectionNamespace: options.Namespace,
 	}
-	if ctx, err = lease.Elect(ctx, cluster, &settings); err != nil {
+	ctx, outages, err := lease.Elect(ctx, cluster, &settings)
+	if err != nil {
 		return err
 	}
 	// This one is behind the lease's fence, as the manager's clients are.
@@ -117,7 +118,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	webhooks.ServeRights(mgr.GetWebhookServer())
 	if err := errors.Join(
 		server.setup(mgr, clientset),
-		setupReconciler(ctx, mgr, clientset, options, now, egress.Guard{Limit: destinations.Metrics}),
+		setupReconciler(ctx, mgr, clientset, options, now, outages.WatchesBack, egress.Guard{Limit: destinations.Metrics}),
 		judge.SetupSources(mgr, options.Namespace, egress.Guard{Limit: destinations.Metrics}),
 		hooks.Setup(mgr, now, egress.Guard{Limit: destinations.Hooks}),
 		alert.Setup(ctx, mgr, alert.Options{Namespace: options.Namespace, ClusterName: options.ClusterName, LinkURL: options.LinkURL, Destinations: options.AlertDestinations}),

@@ -43,7 +43,7 @@ import (
 // workers is high because a pass mostly waits on the API server, and a rollback must not queue behind other policies.
 const workers = 32
 
-func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, now clock.Clock, guard egress.Guard) error {
+func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, now clock.Clock, watchesBack func() time.Time, guard egress.Guard) error {
 	kinds, err := servedRouteKinds(mgr.GetRESTMapper())
 	if err != nil {
 		return err
@@ -51,7 +51,7 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 	judged := make(chan event.GenericEvent, 1024)
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder("perch"),
-		clock: now, routeKinds: kinds, refusals: map[types.NamespacedName]refusal{},
+		clock: now, watchesBack: watchesBack, routeKinds: kinds, refusals: map[types.NamespacedName]refusal{},
 		judges: judge.NewPool(mgr.GetClient(), mgr.GetAPIReader(), options.Namespace, now, func(policy types.NamespacedName) {
 			select {
 			case judged <- event.GenericEvent{Object: &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: policy.Namespace, Name: policy.Name}}}:

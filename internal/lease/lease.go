@@ -33,17 +33,17 @@ var (
 
 // Elect sets a manager's options to campaign for the lease that they name, and fences every client that is made
 // from cluster afterwards. Start the manager with the context returned, which ends if the lease goes to another.
-func Elect(ctx context.Context, cluster *rest.Config, options *manager.Options) (context.Context, error) {
+func Elect(ctx context.Context, cluster *rest.Config, options *manager.Options) (context.Context, *Outages, error) {
 	stored, err := storedLock(cluster, options.LeaderElectionNamespace, options.LeaderElectionID)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	l := &lock{Interface: stored, clock: clock.RealClock{}, stop: stop}
 	cluster.Wrap(func(next http.RoundTripper) http.RoundTripper { return fence{l, next} })
 	options.LeaderElection, options.LeaderElectionReleaseOnCancel, options.LeaderElectionResourceLockInterface = true, true, l
 	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(term), new(patience), new(retry)
-	return ctx, nil
+	return ctx, &l.outages, nil
 }
 
 // Outcome adds the loss of the lease to the error of a manager, which takes the end of its context for a clean stop.
@@ -67,8 +67,9 @@ func storedLock(cluster *rest.Config, namespace, name string) (resourcelock.Inte
 // pause leads for all its patience, even once it has read that another holds the lease.
 type lock struct {
 	resourcelock.Interface
-	clock clock.PassiveClock
-	stop  context.CancelCauseFunc
+	clock   clock.PassiveClock
+	stop    context.CancelCauseFunc
+	outages Outages
 
 	mu sync.Mutex
 	// renewed is when the last renewal was sent. It is zero until this replica has led.
@@ -79,6 +80,7 @@ type lock struct {
 
 func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
+	l.outages.note(l.clock.Now(), record, err)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil && !l.renewed.IsZero() && record.HolderIdentity != l.Identity() {
@@ -104,7 +106,9 @@ func (l *lock) store(ctx context.Context, record resourcelock.LeaderElectionReco
 		return errLost // On its way out, the elector would release a lease that is another's.
 	}
 	sent := l.clock.Now()
-	if err := write(ctx, record); err != nil {
+	err := write(ctx, record)
+	l.outages.note(l.clock.Now(), nil, err)
+	if err != nil {
 		return err
 	}
 	l.mu.Lock()

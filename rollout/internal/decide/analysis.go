@@ -116,7 +116,7 @@ func (d *decision) judging() bool {
 
 func (d *decision) withoutData(timeIsUp bool) (string, bool) {
 	j, rule := d.Judgement, d.spec.Analysis.NoData
-	overdue := d.lasted(markNoData, rule.After.Duration)
+	overdue := d.aged(markNoData, rule.After.Duration)
 	unreachable := j.Verdict == judge.Unavailable
 	switch {
 	case !timeIsUp && !unreachable:

@@ -33,7 +33,9 @@ type decision struct {
 	state state
 	// measured means that this pass records new measurements.
 	measured bool
-	plan     Plan
+	// recovering means that a wait would be over, but for an outage of the API server.
+	recovering bool
+	plan       Plan
 }
 
 // Decide returns what to do next for one policy.

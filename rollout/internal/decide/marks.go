@@ -51,7 +51,18 @@ func (d *decision) unmark(marks ...mark) {
 }
 
 // lasted reports whether the mark is at least that old, and asks for another pass when it will be.
+// Time in which the gateway may have been blind does not count, though a long wait repeats only its last minute.
 func (d *decision) lasted(m mark, length time.Duration) bool {
+	if !d.aged(m, length) {
+		return false
+	}
+	over := d.reached(d.WatchesBack.Add(min(length, time.Minute)))
+	d.recovering = d.recovering || !over
+	return over
+}
+
+// aged is lasted by the clock alone.
+func (d *decision) aged(m mark, length time.Duration) bool {
 	if d.Gone && d.run == nil {
 		return true // There is nowhere to keep the mark.
 	}

@@ -116,7 +116,7 @@ func (d *decision) failure() (reason, check, message string) {
 	}
 	for _, route := range d.Routes {
 		if refusal := traffic.Refusal(route); refusal != "" && d.run.Status.ServingStep > 0 {
-			if d.lasted(markRefused, d.spec.Timing.Settle.Get()) {
+			if d.aged(markRefused, d.spec.Timing.Settle.Get()) {
 				return "RouteRefused", "", fmt.Sprintf("the gateway cannot use the candidate in %s: %s", describe(route), refusal)
 			}
 			return "", "", ""

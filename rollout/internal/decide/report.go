@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -34,10 +35,15 @@ func (d *decision) command(verb string) string {
 	return fmt.Sprintf("`perch %s %s -n %s`", verb, d.policy.Name, d.policy.Namespace)
 }
 
+const afterOutage = "; waiting longer, as the API server was down and the gateway may not have reconnected"
+
 // report turns the state into the run's message, the policy's conditions, and the Deployment's.
 func (d *decision) report() {
 	if d.state.condition == "" {
 		d.wait("Working", "applying changes")
+	}
+	if d.recovering && !strings.Contains(d.state.message, afterOutage) {
+		d.state.message += afterOutage
 	}
 	if d.WriteError != "" {
 		d.state.message += "; " + d.WriteError

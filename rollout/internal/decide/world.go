@@ -58,6 +58,8 @@ type World struct {
 
 	// Judgement is the latest answer to Question.
 	Judgement judge.Result
+	// WatchesBack is when the gateway and Kubernetes' controllers will have got over the API server's last outage.
+	WatchesBack time.Time
 	// WriteError is why the last plan could not be carried out, if the API server refused it.
 	WriteError string
 }
