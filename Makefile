@@ -23,7 +23,7 @@ lab:
 
 HISTORIES ?= 1000000
 
-soak: soak-simulation
+soak: soak-simulation soak-lab
 
 .PHONY: soak-simulation
 soak-simulation:
@@ -43,6 +43,18 @@ fuzz:
 				-test.fuzzcachedir "$$(go env GOCACHE)/fuzz/perch/$$dir") || failed="$$failed $$target"; \
 		done; \
 	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
+
+# SOAK takes the test's flags, such as -seed 2 -releases 40 -faults Prometheus.
+.PHONY: soak-lab
+soak-lab:
+	go test -vet=off -tags soak -count 1 -timeout 0 -v ./e2e/soak $(SOAK)
+
+# The first run builds Prometheus 3. The upgrade needs the repository's history.
+.PHONY: compat
+compat:
+	PERCH_LAB_PROMETHEUS=3 go test -vet=off -count 1 -timeout 30m ./metrics ./internal/judge ./cmd/perch
+	go test -vet=off -tags soak -count 1 -timeout 30m -v ./e2e/compat
+	PERCH_LAB_PROMETHEUS=3 PERCH_LAB_KUBERNETES=1.33.4 go test -vet=off -count 1 -timeout 30m ./e2e
 
 bench-rollback:
 	go run ./e2e/bench/rollback
