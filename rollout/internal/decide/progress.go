@@ -25,14 +25,17 @@ func (d *decision) progress() {
 	}
 	d.recheck(idleLook)
 	d.followPods()
-	inForce, err := d.serve()
+	pinned, shifted, err := d.serve()
 	switch {
 	case failed:
 	case workload.Replicas(d.dep) == 0:
 		d.waitForReplicas()
+	case !pinned && status.ServingStep != status.Step && d.candidate() != nil && d.WriteError == "":
+		// Another tool has reset a Service, and the candidate may be behind it. Nothing goes before mending that.
+		d.wait("Shifting", "%s: pinning Service %s again", d.position(), d.spec.Service)
 	case status.ServingStep != status.Step:
 		d.beginStep()
-	case d.shifted(inForce, err):
+	case d.shifted(pinned && shifted, err):
 		d.runStep()
 	}
 }
@@ -101,9 +104,9 @@ func (d *decision) followPods() {
 }
 
 // serve keeps Services, routes and the candidate as the serving step has them, and reports whether they were so already.
-func (d *decision) serve() (bool, error) {
-	pinned := d.pin(d.servingHash())
-	shifted, err := d.shift(d.serving())
+func (d *decision) serve() (pinned, shifted bool, err error) {
+	pinned = d.pin(d.servingHash())
+	shifted, err = d.shift(d.serving())
 	// Unpinned, the user's Services would lead to the candidate's pods as soon as they were ready.
 	if pinned || d.candidate() != nil {
 		d.makeTwins()
@@ -113,7 +116,7 @@ func (d *decision) serve() (bool, error) {
 			d.sizeCandidate(d.neededPods() + d.sparePods())
 		}
 	}
-	return pinned && shifted, err
+	return pinned, shifted, err
 }
 
 func (d *decision) servingHash() string {

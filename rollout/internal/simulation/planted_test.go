@@ -18,7 +18,7 @@ func TestPlantedBugs(t *testing.T) {
 	for _, bug := range []struct{ name, file, right, wrong string }{
 		{"pods stop without a drain", "withdraw.go", "if exposed && !d.drained(", "if false && exposed && !d.drained("},
 		{"weight comes before the pods", "progress.go", "!d.stableStarted() || !d.candidateReady(d.neededPods())", "!d.stableStarted()"},
-		{"the candidate starts before the pin", "progress.go", "pinned := d.pin(d.servingHash())", "pinned := d.run.Status.ServingStep == 0 || d.pin(d.servingHash())"},
+		{"the candidate starts before the pin", "progress.go", "pinned = d.pin(d.servingHash())", "pinned = d.run.Status.ServingStep == 0 || d.pin(d.servingHash())"},
 		{"no Prometheus is a pass", "analysis.go", "return d.withoutData(timeIsUp)", `return "unseen", timeIsUp || d.judging()`},
 		{"a rollback is forgotten", "release.go", "if d.run.Status.Phase == config.PhaseRolledBack {", "if false {"},
 		{"a frozen rollout is not settled", "stable.go", "d.settle(stable, others[0])", ""},

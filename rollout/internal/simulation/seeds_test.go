@@ -97,6 +97,7 @@ func TestHistoriesThatFoundBugs(t *testing.T) {
 		"stable is recreated only after all other writes":       {31421, 52774},
 		"a promoted version cannot overtake a recreated stable": {35968},
 		"a passed candidate does not grow with the Deployment":  {39620, 47621},
+		"a run goes on while a Service has lost its pin":        {141152},
 	} {
 		for _, seed := range seeds {
 			if h := live(seed, false); h.failure != "" {
