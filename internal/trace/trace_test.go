@@ -7,10 +7,12 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/perch-delivery/perch/analysis"
+	"github.com/perch-delivery/perch/config"
 )
 
 const clean = `time,version,requests,errors,le_0.1,le_0.5
@@ -120,6 +122,14 @@ func TestLimits(t *testing.T) {
 		if _, err := Read(strings.NewReader(text)); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestARecordingIsLimitedBeforeAnyQuery(t *testing.T) {
+	from := time.Unix(1e9, 0)
+	_, err := Record(t.Context(), nil, config.MetricSourceSpec{}, Stretch{From: from, To: from.Add(25 * time.Hour)})
+	if !strings.Contains(fmt.Sprint(err), "is 25h0m0s and the limit is 24h0m0s") {
+		t.Errorf("got %v", err)
 	}
 }
 

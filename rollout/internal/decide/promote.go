@@ -120,6 +120,10 @@ func (d *decision) handOver() bool {
 	if !d.markRetiring() {
 		return false
 	}
+	// With a change of size still to carry out, the Deployment controller would grow the old version at the new one's cost.
+	if d.dep.Status.ObservedGeneration < d.dep.Generation {
+		return d.wait("HandingOver", "waiting for Kubernetes to take up the last change of Deployment %s", d.dep.Name)
+	}
 	size := workload.Replicas(d.dep)
 	if d.spec.BlueGreen == nil {
 		size = min(size, workload.Size(rs))
