@@ -11,13 +11,10 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
-
-	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 )
 
-// Folder reads a local folder as Git would see it: without .git, and without what a .gitignore in it names.
-// The snapshot's ID is a digest of the files.
+// Folder reads a local folder as Git would see it: without .git, and without what a .gitignore names, in the folder or
+// above it in the same repository. The snapshot's ID is a digest of the files.
 func Folder(dir string, maxSize int64) (*Snapshot, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
@@ -25,7 +22,7 @@ func Folder(dir string, maxSize int64) (*Snapshot, error) {
 	}
 	defer root.Close()
 	t := newTree(cmp.Or(maxSize, DefaultMaxSize))
-	if err := t.addFolder(root, ".", nil); err != nil {
+	if err := t.addFolder(root, ".", inheritedRules(dir)); err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
 	}
 	files, err := t.finish()
@@ -41,7 +38,7 @@ func Folder(dir string, maxSize int64) (*Snapshot, error) {
 	return &Snapshot{ID: id, Commit: commitOf(id, "", "", ""), Files: files}, nil
 }
 
-func (t *tree) addFolder(root *os.Root, folder string, ignored []gitignore.Pattern) error {
+func (t *tree) addFolder(root *os.Root, folder string, ignored ignoreRules) error {
 	entries, err := fs.ReadDir(root.FS(), folder)
 	if err != nil {
 		return err
@@ -50,10 +47,10 @@ func (t *tree) addFolder(root *os.Root, folder string, ignored []gitignore.Patte
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	ignored = slices.Concat(ignored, ignoreRules(rules, folder))
+	ignored = ignored.with(rules, folder)
 	for _, entry := range entries {
 		name := path.Join(folder, entry.Name())
-		if entry.Name() == ".git" || gitignore.NewMatcher(ignored).Match(strings.Split(name, "/"), entry.IsDir()) {
+		if entry.Name() == ".git" || ignored.match(name, entry.IsDir()) {
 			continue
 		}
 		if !entry.IsDir() {
@@ -66,20 +63,6 @@ func (t *tree) addFolder(root *os.Root, folder string, ignored []gitignore.Patte
 		}
 	}
 	return nil
-}
-
-func ignoreRules(text []byte, folder string) []gitignore.Pattern {
-	var domain []string
-	if folder != "." {
-		domain = strings.Split(folder, "/")
-	}
-	var rules []gitignore.Pattern
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
-		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) != "" && line[0] != '#' {
-			rules = append(rules, gitignore.ParsePattern(line, domain))
-		}
-	}
-	return rules
 }
 
 func (t *tree) addLocal(root *os.Root, name string) error {

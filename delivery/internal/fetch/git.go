@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/format/pktline"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/sideband"
@@ -153,14 +155,7 @@ func (c *Client) fetchGit(ctx context.Context, source *config.GitSource, ref Ref
 		return nil, err
 	}
 	id := plumbing.NewHash(ref.ID)
-	objects, err := c.download(ctx, remote, func(refs *packp.AdvRefs) *packp.UploadPackRequest { return wantCommit(refs, id) })
-	if errors.Is(err, errDeclined) {
-		// Some servers hand out only what a branch or tag points at, so an older commit has to come with the history.
-		objects, err = c.download(ctx, remote, wantHistory)
-		if errors.Is(err, ErrTooLarge) {
-			return nil, fmt.Errorf("git.commit: the server does not hand out %s alone, and with its history %w", id, explain("", err))
-		}
-	}
+	objects, err := c.downloadCommit(ctx, remote, id)
 	if err != nil {
 		return nil, remote.explain(ctx, err)
 	}
@@ -172,6 +167,29 @@ func (c *Client) fetchGit(ctx context.Context, source *config.GitSource, ref Ref
 		return nil, fmt.Errorf("git.url: %w", err)
 	}
 	return snapshot, nil
+}
+
+// downloadCommit may give objects that lack the commit, if the repository does.
+func (c *Client) downloadCommit(ctx context.Context, remote *gitRemote, id plumbing.Hash) (gitObjects, error) {
+	var isTip, anyCommit bool
+	objects, err := c.download(ctx, remote, func(refs *packp.AdvRefs) *packp.UploadPackRequest {
+		request := wantCommit(refs, id)
+		isTip = slices.Contains(slices.Collect(maps.Values(refs.References)), request.Wants[0])
+		anyCommit = refs.Capabilities.Supports(capability.AllowReachableSHA1InWant)
+		return request
+	})
+	_, saidNo := errors.AsType[*pktline.ErrorLine](err)
+	switch {
+	case !errors.Is(err, errDeclined) || isTip || anyCommit && !saidNo:
+		return objects, err
+	case anyCommit:
+		return nil, nil
+	}
+	// This server may hand out only what a branch or tag points at, so an older commit has to come with the history.
+	if objects, err = c.download(ctx, remote, wantHistory); errors.Is(err, ErrTooLarge) {
+		return nil, fault("the server does not hand out the commit %s alone, and with its history %w", id, explain("", err))
+	}
+	return objects, err
 }
 
 func newRequest(refs *packp.AdvRefs) *packp.UploadPackRequest {

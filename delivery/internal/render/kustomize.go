@@ -26,7 +26,8 @@ import (
 const (
 	// mount is where kustomize sees the source. It is not the root, so that a path that leaves the source finds nothing.
 	mount = "/perch-source"
-	// maxReads ends a build whose bases include one another over and over.
+	// maxBases ends a build whose bases include one another over and over.
+	maxBases = 1000
 	maxReads = 8 * MaxObjects
 )
 
@@ -120,9 +121,9 @@ type sourceFS struct {
 	source *folders
 
 	// refusal is kept here, since kustomize swallows some errors and buries others.
-	refusal              error
-	reads, size, objects int
-	ownSchema            bool
+	refusal                     error
+	reads, bases, size, objects int
+	ownSchema                   bool
 }
 
 func (s *sourceFS) inSource(absolute string) (string, bool) {

@@ -97,6 +97,9 @@ func referencesOf(k *types.Kustomization) references {
 }
 
 func (s *sourceFS) checkKustomization(name string, text []byte) error {
+	if s.bases++; s.bases > maxBases {
+		return fmt.Errorf("the build includes more than %d kustomizations: split it among several Deliveries", maxBases)
+	}
 	var k types.Kustomization
 	if k.Unmarshal(text) != nil {
 		// kustomize will say so, unless it reads the file as something else.

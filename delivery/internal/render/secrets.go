@@ -95,8 +95,15 @@ func longestFirst(texts []string) []string {
 
 // safe gives an error that wraps nothing, so that no secret can be reached through it.
 func (r *reader) safe(err error) error {
-	return errors.New(plain.Excerpt(Mask(err.Error(), r.secrets), maxErrorText))
+	text := err.Error()
+	if len(r.secrets) > 0 {
+		text = Mask(byteList.ReplaceAllString(text, masked), r.secrets)
+	}
+	return errors.New(plain.Excerpt(text, maxErrorText))
 }
+
+// byteList is how kustomize prints a line of an env file that is not UTF-8.
+var byteList = regexp.MustCompile(`\[\d+( \d+)+\]`)
 
 // Mask hides secrets in a text, also in the forms that errors give them: quoted, in base64, line by line, and cut short
 // by the YAML parser. One of under four bytes is hidden only between quotes.

@@ -158,7 +158,7 @@ var (
 
 // parse goes by content, since encrypted files are given all kinds of names.
 func parse(name string, text []byte) (document, error) {
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	text = bytes.ReplaceAll(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\r\n"), []byte("\n"))
 	switch {
 	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")):
 		return parseJSON(name, text)

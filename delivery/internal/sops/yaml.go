@@ -74,6 +74,10 @@ func (o *opener) node(node *yaml.Node, path []string) error {
 		return o.scalar(node, path)
 	case node.Kind == yaml.MappingNode:
 		for pair := range slices.Chunk(node.Content, 2) {
+			if IsCiphertext(strings.TrimPrefix(pair[1].LineComment, "#")) {
+				// sops prints it above the key, and a generator's hash depends on every byte.
+				pair[0].HeadComment, pair[1].LineComment = pair[0].HeadComment+"\n"+pair[1].LineComment, ""
+			}
 			o.comments(pair[0], path)
 			if err := o.node(pair[1], append(path, pair[0].Value)); err != nil {
 				return err

@@ -1,0 +1,45 @@
+package fetch
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestAFolderHasWhatGitWouldCommit(t *testing.T) {
+	t.Parallel()
+	_, repo := newRepo(t)
+	must(repo.Commit("First", "", map[string]string{
+		".gitignore": "# notes\n*.log\n!keep.log\n/top\nbuild/\n", "top": "x", "a.log": "x", "keep.log": "x", "build/out.yaml": "x", "build/run.log": "x",
+		"app/.gitignore": "local*\r\n", "app/local.yaml": "x", "app/top": "x", "app/b.log": "x", "other/local.yaml": "x",
+	}))
+	whole := must(Folder(repo.Dir, 0))
+	if got, want := slices.Sorted(maps.Keys(whole.Files)), strings.Fields(must(repo.Git("ls-files"))); !slices.Equal(got, want) {
+		t.Errorf("got %q, git has %q", got, want)
+	}
+	wantNames(t, must(Folder(filepath.Join(repo.Dir, "app"), 0)).Files, ".gitignore", "top")
+	wantNames(t, must(Folder(filepath.Join(repo.Dir, "build"), 0)).Files, "out.yaml", "run.log")
+
+	check(t, os.WriteFile(filepath.Join(repo.Dir, "keep.log"), make([]byte, 2000), 0o600))
+	if must(Folder(repo.Dir, 0)).ID == whole.ID {
+		t.Error("the id stays when a file changes")
+	}
+	if _, err := Folder(repo.Dir, 1000); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("past the limit: %v", err)
+	}
+}
+
+func TestLinksCannotMultiplyPastTheLimits(t *testing.T) {
+	tree := newTree(DefaultMaxSize)
+	check(t, tree.add("x/file", nil))
+	for name := "x"; len(name) < 30; name += "x" {
+		check(t, errors.Join(tree.link(name+"x/a", "../"+name), tree.link(name+"x/b", "../"+name)))
+	}
+	if _, err := tree.finish(); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("got %v", err)
+	}
+}
