@@ -42,6 +42,7 @@ func newRootCommand() *cobra.Command {
 		newAlertCommand(),
 		newControllerCommand(),
 		newExportCommand(),
+		newPushCommand(),
 		newReplayCommand(),
 		newVersionCommand(),
 	)
