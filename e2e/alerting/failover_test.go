@@ -2,10 +2,15 @@ package alerting_test
 
 import (
 	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/lab"
 )
 
 func TestAnAlertOutlivesADeadReceiverAKilledLeaderAndItsOwnRun(t *testing.T) {
@@ -47,8 +52,9 @@ func TestAnAlertOutlivesADeadReceiverAKilledLeaderAndItsOwnRun(t *testing.T) {
 }
 
 func TestARestartSendsNothingNewAndWritesNothing(t *testing.T) {
-	s := newScenario(t)
+	s, atRest := newScenario(t), newScenario(t)
 	s.guard()
+	atRest.guard()
 	chat, pager, alertmanager := s.channel("chat", "slack"), s.channel("pager", "pagerDuty"), s.channel("alertmanager", "alertmanager")
 	s.abortRelease(1)
 	s.awaitRun(1, config.PhaseRolledBack)
@@ -61,9 +67,14 @@ func TestARestartSendsNothingNewAndWritesNothing(t *testing.T) {
 
 	old := leader(t)
 	old.Stop()
+	stopped := time.Now()
 	must(t, old.Start())
 	leader(t)
 	alertmanager.awaitAttempts(2) // The new leader keeps the alert firing.
+	// Outside a cluster a new leader registers the webhooks, since they are at its own address.
+	expectNoWrites(t, stopped, func(w lab.Write) bool {
+		return !strings.HasPrefix(w.Object.Namespace, "shop-") && !strings.HasPrefix(w.Object.Resource, "validating") && !strings.HasPrefix(w.Object.Resource, "mutating")
+	})
 	t.Parallel()
 
 	// Its next repeat needs nothing from the API server, or it would miss the Secret.
@@ -77,4 +88,64 @@ func TestARestartSendsNothingNewAndWritesNothing(t *testing.T) {
 	}
 	chat.expectTaken(1)
 	pager.expectTaken(1)
+	expectNoWrites(t, stopped, func(w lab.Write) bool {
+		return w.Object.Namespace == s.namespace || w.Object.Namespace == atRest.namespace
+	})
+}
+
+func expectNoWrites(t *testing.T, since time.Time, counts func(lab.Write) bool) {
+	t.Helper()
+	for _, r := range replicas {
+		for _, w := range r.writes(t, since) {
+			if counts(w) {
+				t.Errorf("a write: %s", w)
+			}
+		}
+	}
+}
+
+func TestALeaderThatLosesItsLeaseInMidRollbackWritesNoMore(t *testing.T) {
+	s := newScenario(t)
+	// The drain outlasts the lease, and ends before a leader that cannot renew would give up by itself.
+	s.guard(func(spec *config.RolloutPolicySpec) { spec.Timing.Drain = config.NewDuration(18 * time.Second) })
+	hook, load := s.channel("hook", "webhook"), s.load("")
+	old, next := replicas[0], replicas[1]
+	if leader(t) != old {
+		old, next = next, old
+	}
+	s.abortRelease(1)
+	hook.awaitTaken("rolledback")
+	hook.awaitStatus("done", func(status config.AlertChannelStatus) bool { return status.LastDelivery != nil })
+	eventually(t, func() error {
+		reason := s.awaitRun(1, config.PhaseRollingBack).Status.Reason
+		return unless(reason == "Draining", "the run is %s", reason)
+	})
+
+	must(t, old.Signal(syscall.SIGSTOP))
+	eventually(t, func() error { return unless(next.leads(), "the standby does not lead") })
+	woken := time.Now()
+	must(t, old.Signal(syscall.SIGCONT))
+	select {
+	case <-old.Done():
+	case <-time.After(time.Minute):
+		t.Fatal("the old leader goes on")
+	}
+	if writes := old.writes(t, woken); len(writes) > 0 {
+		t.Errorf("the old leader wrote after it woke: %v", writes)
+	}
+	log, err := os.ReadFile(old.LogPath)
+	must(t, err)
+	contains(t, string(log[max(0, len(log)-4000):]), "another replica has taken the lease")
+	must(t, old.Start())
+	leader(t)
+	t.Parallel()
+
+	s.awaitRun(1, config.PhaseRolledBack)
+	if !slices.ContainsFunc(next.writes(t, woken), func(w lab.Write) bool { return w.Verb == "delete" && w.Object.Namespace == s.namespace }) {
+		t.Error("the new leader did not remove the candidate")
+	}
+	hook.expectTaken(1)
+	if requests := load.Stop(); len(requests.Failures()) > 0 {
+		t.Error(requests)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,7 +36,7 @@ var (
 
 type replica struct {
 	*lab.Process
-	metrics string
+	metrics, kubeconfig string
 }
 
 func TestMain(m *testing.M) {
@@ -48,7 +49,7 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) (err error) {
-	if cluster, err = lab.Start(context.Background(), lab.Options{LogDir: os.Getenv("PERCH_LAB_LOGS")}); err != nil {
+	if cluster, err = lab.Start(context.Background(), lab.Options{LogDir: os.Getenv("PERCH_LAB_LOGS"), Audit: true}); err != nil {
 		return err
 	}
 	defer cluster.Stop()
@@ -76,11 +77,10 @@ func startReplica(i int) (r replica, err error) {
 	if r.metrics, err = cluster.FreeAddress(); err != nil {
 		return r, err
 	}
-	kubeconfig, err := rig.Identity(context.Background(), cluster)
-	if err != nil {
+	if r.kubeconfig, err = rig.Identity(context.Background(), cluster); err != nil {
 		return r, err
 	}
-	r.Process, err = cluster.Run(lab.Command{Name: fmt.Sprint("perch-", i), Path: binary, Env: []string{"KUBECONFIG=" + kubeconfig}, Args: []string{
+	r.Process, err = cluster.Run(lab.Command{Name: fmt.Sprint("perch-", i), Path: binary, Env: []string{"KUBECONFIG=" + r.kubeconfig}, Args: []string{
 		"controller", "--webhook-address", webhook, "--metrics-address", r.metrics,
 		"--cluster-name", "lab", "--link-url", "https://perch.example/$namespace/$run",
 	}})
@@ -101,13 +101,26 @@ func leader(t *testing.T) (found replica) {
 	t.Helper()
 	eventually(t, func() error {
 		for _, found = range replicas {
-			if page, _ := fetch("http://" + found.metrics + "/metrics"); strings.Contains(page, "\nperch_leader 1\n") {
+			if found.leads() {
 				return admitting()
 			}
 		}
 		return errors.New("no replica leads")
 	})
 	return found
+}
+
+func (r replica) leads() bool {
+	page, _ := fetch("http://" + r.metrics + "/metrics")
+	return strings.Contains(page, "\nperch_leader 1\n")
+}
+
+// writes lists what the replica has asked to write, but for its lease.
+func (r replica) writes(t *testing.T, since time.Time) []lab.Write {
+	t.Helper()
+	writes, err := cluster.Writes(t.Context(), r.kubeconfig, since)
+	must(t, err)
+	return slices.DeleteFunc(writes, func(w lab.Write) bool { return w.Object.Resource == "leases" })
 }
 
 func fetch(url string) (string, error) {
