@@ -7,6 +7,9 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -275,14 +278,18 @@ func (s *story) refuseUninstall(t *testing.T) {
 
 func (s *story) emergency(t *testing.T) {
 	perch(t, "detach", "checkout", "-n", "shop").fails("a controller is running")
-	kubectl(t, "-n", namespace, "scale", "deployment/perch", "--replicas=0").succeeds()
+	documented(t, "--replicas=0").succeeds()
+	documented(t, "--for=delete").succeeds()
 	for _, replica := range s.component("controller") {
 		<-replica.Done()
 	}
 	s.shop.deploy(t, "v4").fails("hold.perch.delivery")
 	perch(t, "doctor").fails("none is running in namespace "+namespace, "scaled to zero", "the API server cannot call them")
 
-	perch(t, "detach", "checkout", "-n", "shop").succeeds("rollout resume deployment/checkout")
+	unguarded := openShop(t, "unguarded")
+	unguarded.deploy(t, "v2").succeeds()
+
+	documented(t, "perch detach").succeeds("rollout resume deployment/checkout")
 	s.shop.checkGivenBack(t)
 	if !get[appsv1.Deployment](t, "shop", "checkout").Spec.Paused {
 		t.Fatal("the unjudged version was let out")
@@ -293,23 +300,51 @@ func (s *story) emergency(t *testing.T) {
 	perch(t, "detach", "checkout", "-n", "shop").succeeds("Detached")
 	kubectl(t, "-n", namespace, "delete", "lease/perch").succeeds()
 	s.shop.deploy(t, "v4").succeeds()
-	kubectl(t, "-n", "shop", "rollout", "resume", "deployment/checkout").succeeds()
+	documented(t, "rollout resume").succeeds()
 
 	// Between releases kubectl will do, but only for someone who may delete the policy.
 	s.stall.grant(t, "edit")
 	must(t, cluster.Client.Create(t.Context(), &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "deployer"},
 		Rules: []rbacv1.PolicyRule{{APIGroups: []string{"apps"}, Resources: []string{"deployments"}, Verbs: []string{"get", "patch"}}}}))
 	s.stall.grant(t, "deployer")
-	unlabel := []string{"-n", "stall", "label", "deployment/checkout", stamp.Policy + "-", "--field-manager=" + stamp.DetachManager}
-	kubectl(t, append(unlabel, "--as=deployer")...).fails("hold.perch.delivery")
-	kubectl(t, append(unlabel, "--as=edit")...).succeeds()
+	documented(t, stamp.DetachManager, "-n", "stall", "--as=deployer").fails("hold.perch.delivery")
+	documented(t, stamp.DetachManager, "-n", "stall", "--as=edit").succeeds()
 	s.stall.deploy(t, "v2").succeeds()
 
 	s.shop.awaitServing(t, "v4")
 	s.stall.awaitServing(t, "v2")
-	kubectl(t, "-n", namespace, "scale", "deployment/perch", "--replicas=2").succeeds()
+	unguarded.awaitServing(t, "v2")
+	if requests := unguarded.load.Stop(); len(requests.Failures()) > 0 {
+		t.Error(requests)
+	}
+	runs := kubectl(t, "get", "rolloutruns", "-A", "-o", "name").succeeds()
+	documented(t, "--replicas=2").succeeds()
 	s.shop.awaitGuarding(t, "v4")
 	s.stall.awaitGuarding(t, "v2")
+	if now := kubectl(t, "get", "rolloutruns", "-A", "-o", "name").succeeds(); now != runs {
+		t.Errorf("the controller's return started a run:\n%s", now)
+	}
+	says(t, kubectl(t, "-n", "shop", "set", "image", "deployment/checkout", "app=demo:v5", "--dry-run=server").succeeds(), "Perch holds this template")
+}
+
+// documented runs the command in docs/failures.md that has the given words, in this installation's namespace and with any more arguments.
+func documented(t *testing.T, words string, more ...string) result {
+	t.Helper()
+	page, err := os.ReadFile(filepath.Join(rig.Root(), "docs", "failures.md"))
+	must(t, err)
+	command := regexp.MustCompile(`(?m)^(?:kubectl|perch) [^#\n]*`)
+	for _, line := range command.FindAllString(string(page), -1) {
+		if !strings.Contains(line, words) {
+			continue
+		}
+		args := append(strings.Fields(strings.ReplaceAll(line, "perch-system", namespace)), more...)
+		if args[0] == "perch" {
+			return perch(t, args[1:]...)
+		}
+		return kubectl(t, args[1:]...)
+	}
+	t.Fatalf("the page has no command with %q", words)
+	return result{}
 }
 
 func (s *story) uninstall(t *testing.T) {
