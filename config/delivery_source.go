@@ -16,11 +16,11 @@ type Source struct {
 // GitSource is a Git repository. With no branch, tag, semver or commit, its default branch is followed.
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x, x).size() <= 1",message="set only one of branch, tag, semver and commit"
+// +kubebuilder:validation:XValidation:rule="!self.url.matches('^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)')",fieldPath=".url",message="the url is shown in status and alerts: move its credentials to the Secret of secretName"
 type GitSource struct {
 	// URL is https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH. It holds no password.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
-	// +kubebuilder:validation:XValidation:rule="!self.matches('^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)')",message="the url is shown in status and alerts: move its credentials to the Secret of secretName"
 	URL string `json:"url"`
 
 	// Branch follows a branch.
@@ -54,10 +54,10 @@ type GitSource struct {
 // OCISource is an artifact or a chart in a registry. With no tag, semver or digest, the tag latest is followed.
 //
 // +kubebuilder:validation:XValidation:rule="[has(self.tag), has(self.semver), has(self.digest)].filter(x, x).size() <= 1",message="set only one of tag, semver and digest"
+// +kubebuilder:validation:XValidation:rule="self.url.matches('^oci://[^/@]+/[^:@]+$')",fieldPath=".url",message="write oci://HOST/REPOSITORY, and give the tag or digest in its own field"
 type OCISource struct {
 	// URL is oci://HOST/REPOSITORY, with no tag.
 	// +kubebuilder:validation:MaxLength=1024
-	// +kubebuilder:validation:XValidation:rule="self.matches('^oci://[^/@]+/[^:@]+$')",message="write oci://HOST/REPOSITORY, and give the tag or digest in its own field"
 	URL string `json:"url"`
 
 	// Tag follows a tag.

@@ -131,7 +131,7 @@ type DeliveredRevision struct {
 	// HelmRevision is its number in `helm history`.
 	// +optional
 	HelmRevision int32 `json:"helmRevision,omitempty"`
-	// AppliedAt is when it began to be applied.
+	// AppliedAt is when it was applied, or began to be.
 	AppliedAt metav1.Time `json:"appliedAt"`
 	// Summary counts its changes.
 	// +optional

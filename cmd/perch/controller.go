@@ -1,14 +1,9 @@
 package main
 
 import (
-	"log/slog"
-
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	_ "golang.org/x/crypto/x509roots/fallback" // The image has no certificate authorities of its own.
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/rollout"
 )
@@ -22,10 +17,7 @@ func newControllerCommand() *cobra.Command {
 		Example: "  perch controller --webhook-address 127.0.0.1:9443",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			logger := logr.FromSlogHandler(slog.NewJSONHandler(cmd.ErrOrStderr(), nil))
-			log.SetLogger(logger)
-			klog.SetLogger(logger)
-			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
+			cluster, err := startController(cmd, kubeconfig)
 			if err != nil {
 				return err
 			}

@@ -41,6 +41,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newAlertCommand(),
 		newControllerCommand(),
+		newDeliveryControllerCommand(),
 		newExportCommand(),
 		newPushCommand(),
 		newReplayCommand(),

@@ -5,10 +5,6 @@ const (
 	Refresh = "perch.delivery/refresh"
 	// Origin annotates a guarded Deployment with the commit that its next run comes from.
 	Origin = "perch.delivery/origin"
-	// Delivery labels a Helm release with the name of the Delivery that made it.
-	Delivery = "perch.delivery/delivery"
-	// Content labels a Helm release with the identity of its chart and values.
-	Content = "perch.delivery/content"
 	// Prune, set to "false" on an object, keeps it when the source drops it.
 	Prune = "perch.delivery/prune"
 	// Replace, set to "true" on an object, lets an automatic sync delete and recreate it.

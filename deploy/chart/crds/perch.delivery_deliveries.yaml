@@ -158,10 +158,6 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            x-kubernetes-validations:
-                            - message: 'the url is shown in status and alerts: move
-                                its credentials to the Secret of secretName'
-                              rule: '!self.matches(''^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)'')'
                         required:
                         - url
                         type: object
@@ -169,6 +165,10 @@ spec:
                         - message: set only one of branch, tag, semver and commit
                           rule: '[has(self.branch), has(self.tag), has(self.semver),
                             has(self.commit)].filter(x, x).size() <= 1'
+                        - fieldPath: .url
+                          message: 'the url is shown in status and alerts: move its
+                            credentials to the Secret of secretName'
+                          rule: '!self.url.matches(''^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)'')'
                       oci:
                         description: OCI is an artifact or a chart in a registry.
                         properties:
@@ -201,10 +201,6 @@ spec:
                             description: URL is oci://HOST/REPOSITORY, with no tag.
                             maxLength: 1024
                             type: string
-                            x-kubernetes-validations:
-                            - message: write oci://HOST/REPOSITORY, and give the tag
-                                or digest in its own field
-                              rule: self.matches('^oci://[^/@]+/[^:@]+$')
                         required:
                         - url
                         type: object
@@ -212,6 +208,10 @@ spec:
                         - message: set only one of tag, semver and digest
                           rule: '[has(self.tag), has(self.semver), has(self.digest)].filter(x,
                             x).size() <= 1'
+                        - fieldPath: .url
+                          message: write oci://HOST/REPOSITORY, and give the tag or
+                            digest in its own field
+                          rule: self.url.matches('^oci://[^/@]+/[^:@]+$')
                     type: object
                     x-kubernetes-validations:
                     - message: set one of git and oci
@@ -415,10 +415,6 @@ spec:
                         maxLength: 1024
                         minLength: 1
                         type: string
-                        x-kubernetes-validations:
-                        - message: 'the url is shown in status and alerts: move its
-                            credentials to the Secret of secretName'
-                          rule: '!self.matches(''^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)'')'
                     required:
                     - url
                     type: object
@@ -426,6 +422,10 @@ spec:
                     - message: set only one of branch, tag, semver and commit
                       rule: '[has(self.branch), has(self.tag), has(self.semver), has(self.commit)].filter(x,
                         x).size() <= 1'
+                    - fieldPath: .url
+                      message: 'the url is shown in status and alerts: move its credentials
+                        to the Secret of secretName'
+                      rule: '!self.url.matches(''^(https?://[^/]*@|ssh://[^/@]*:[^/]*@)'')'
                   oci:
                     description: OCI is an artifact or a chart in a registry.
                     properties:
@@ -458,10 +458,6 @@ spec:
                         description: URL is oci://HOST/REPOSITORY, with no tag.
                         maxLength: 1024
                         type: string
-                        x-kubernetes-validations:
-                        - message: write oci://HOST/REPOSITORY, and give the tag or
-                            digest in its own field
-                          rule: self.matches('^oci://[^/@]+/[^:@]+$')
                     required:
                     - url
                     type: object
@@ -469,6 +465,10 @@ spec:
                     - message: set only one of tag, semver and digest
                       rule: '[has(self.tag), has(self.semver), has(self.digest)].filter(x,
                         x).size() <= 1'
+                    - fieldPath: .url
+                      message: write oci://HOST/REPOSITORY, and give the tag or digest
+                        in its own field
+                      rule: self.url.matches('^oci://[^/@]+/[^:@]+$')
                 type: object
                 x-kubernetes-validations:
                 - message: set one of git and oci
@@ -650,7 +650,7 @@ spec:
                   description: DeliveredRevision is one entry of a Delivery's history.
                   properties:
                     appliedAt:
-                      description: AppliedAt is when it began to be applied.
+                      description: AppliedAt is when it was applied, or began to be.
                       format: date-time
                       type: string
                     commit:

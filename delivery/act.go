@@ -1,0 +1,156 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/decide"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+	"github.com/perch-delivery/perch/internal/origin"
+	"github.com/perch-delivery/perch/internal/plain"
+)
+
+// act writes the status first, under its resourceVersion. So nothing is applied that the inventory lacks, or by a spec that has changed.
+func (r *reconciler) act(ctx context.Context, s *session, o *observation, decision decide.Decision) error {
+	d := o.Delivery.DeepCopy()
+	if d.Status = decision.Status; !equality.Semantic.DeepEqual(d.Status, o.Delivery.Status) {
+		if err := r.client.Status().Update(ctx, d); err != nil {
+			return err
+		}
+		r.announce(o.Delivery, d)
+	}
+	if decision.Sync != nil {
+		if !decision.Sync.Asked {
+			s.effort.AllowN(o.Now, 1)
+		}
+		return r.sync(ctx, s, o, d, decision.Sync)
+	}
+	var errs []error
+	for _, live := range decision.Prune {
+		if err := s.target.Delete(ctx, live); err != nil {
+			r.event(d, corev1.EventTypeWarning, "PruneFailed", fmt.Sprintf("%s: %v", plan.RefOf(live), err))
+			errs = append(errs, err)
+		} else {
+			r.event(d, corev1.EventTypeNormal, "Pruned", plan.RefOf(live).String())
+		}
+	}
+	for _, ref := range decision.Unstamp {
+		errs = append(errs, s.target.SetOrigin(ctx, ref, nil))
+	}
+	return errors.Join(errs...)
+}
+
+func (r *reconciler) sync(ctx context.Context, s *session, o *observation, d *config.Delivery, sync *decide.Sync) error {
+	var outcome decide.Outcome
+	var err error
+	if release := sync.Of.Release; release == nil || release.Current {
+		if release != nil {
+			outcome.HelmRevision = release.Version
+		}
+		err = o.write(ctx, sync, sync.Of.Objects, sync.Objects())
+	} else {
+		why := fmt.Sprintf("Delivery %s, %s", d.Name, decide.Describe(sync.Origin.Commit))
+		outcome.HelmRevision, err = s.release.Deploy(ctx, s.wanted.chart, d, why, func(rendered []*unstructured.Unstructured) error {
+			tried, err := o.retry(ctx, sync, rendered)
+			if err != nil {
+				return err
+			}
+			outcome.Objects = tried
+			return o.write(ctx, sync, tried, slices.DeleteFunc(slices.Clone(tried), func(o plan.Object) bool { return !o.Differs() }))
+		})
+		outcome.Final = err != nil // Each try would run the hooks again.
+	}
+	if ctx.Err() != nil {
+		return ctx.Err() // The next leader goes on from the status.
+	}
+	if err != nil {
+		outcome.Error = plain.Excerpt(o.Mask.With(sources(sync.Of.Objects)).Text(err.Error()), maxNote)
+		r.event(d, corev1.EventTypeWarning, config.ReasonApplyFailed, outcome.Error)
+	} else if sync.Repair && sync.Work {
+		r.event(d, corev1.EventTypeNormal, "Repaired", repaired(sync))
+	}
+	before := d.DeepCopy()
+	if decide.Conclude(d, sync, outcome, r.clock.Now()); equality.Semantic.DeepEqual(before.Status, d.Status) {
+		return nil
+	}
+	// A spec that has changed meanwhile does not undo what was applied, so no resourceVersion is named.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	return r.client.Status().Patch(ctx, d, client.MergeFrom(before))
+}
+
+func sources(objects []plan.Object) (all []*unstructured.Unstructured) {
+	for _, o := range objects {
+		all = append(all, o.Source)
+	}
+	return all
+}
+
+// retry tries what Helm has rendered for real, after its hooks. That may differ from the plan, but may replace no more.
+func (o *observation) retry(ctx context.Context, sync *decide.Sync, rendered []*unstructured.Unstructured) ([]plan.Object, error) {
+	tried, err := o.try(ctx, rendered)
+	for _, object := range tried {
+		if object.Immutable && !slices.ContainsFunc(sync.Of.Objects, func(p plan.Object) bool { return p.Immutable && p.Key() == object.Key() }) {
+			return nil, fmt.Errorf("%s would be replaced, which the plan did not show", object)
+		}
+	}
+	return tried, err
+}
+
+// write tells each Deployment that is about to start a run where its template comes from, and then applies the changed objects.
+func (o *observation) write(ctx context.Context, sync *decide.Sync, all, changed []plan.Object) error {
+	for _, object := range all {
+		if sync.Rollouts[object.Key()] && !sync.Gentle && object.After != nil {
+			if err := o.target.SetOrigin(ctx, object.ObjectRef, new(origin.Annotation(sync.Origin, plan.Template(object.After)))); err != nil {
+				return fmt.Errorf("%s: %w", object, err)
+			}
+		}
+	}
+	return o.target.Apply(ctx, changed, o.terms)
+}
+
+func repaired(sync *decide.Sync) string {
+	var parts []string
+	for _, o := range sync.Objects() {
+		part := o.String()
+		if len(o.Fields) > 0 {
+			part += " (" + o.Fields[0].Path.String() + ")"
+		}
+		parts = append(parts, part)
+	}
+	return fmt.Sprintf("Put back to %s: %s", decide.Describe(sync.Origin.Commit), strings.Join(parts, ", "))
+}
+
+// announce makes an event of each change of state that someone would want to know of.
+func (r *reconciler) announce(before, after *config.Delivery) {
+	was, is := meta.FindStatusCondition(before.Status.Conditions, config.ConditionReady), meta.FindStatusCondition(after.Status.Conditions, config.ConditionReady)
+	if was != nil && was.Reason == is.Reason || is.Reason == config.ReasonProgressing {
+		return
+	}
+	kind := corev1.EventTypeNormal
+	if is.Reason == config.ReasonDrifted || meta.IsStatusConditionTrue(after.Status.Conditions, config.ConditionStalled) {
+		kind = corev1.EventTypeWarning
+	}
+	r.event(after, kind, is.Reason, is.Message)
+}
+
+// maxNote keeps an event's text inside the API's 1,024 bytes.
+const maxNote = 1000
+
+func (r *reconciler) event(d *config.Delivery, kind, reason, message string) {
+	message = strings.ToValidUTF8(message[:min(len(message), maxNote)], "")
+	log.Log.Info(message, "delivery", d.Namespace+"/"+d.Name, "reason", reason)
+	r.events.Eventf(d, nil, kind, reason, reason, "%s", message)
+}

@@ -1,0 +1,115 @@
+// Package delivery keeps manifests from Git and OCI registries applied in a cluster.
+// It runs as a process of its own, so that a heavy render never delays a rollback.
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/fetch"
+	"github.com/perch-delivery/perch/internal/lease"
+)
+
+// name is that of the controller's lease, its admission policy and its field manager.
+const name = "perch-delivery"
+
+// workers is how many Deliveries are worked on at once.
+const workers = 8
+
+// Options configure the delivery controller.
+type Options struct {
+	// Namespace holds its lease.
+	Namespace string
+	// WebhookAddress, HealthAddress and MetricsAddress are each a host and port to serve on, or empty.
+	WebhookAddress, HealthAddress, MetricsAddress string
+	// AllowedSources are patterns, one of which each source and followed image must match. With none, any will do.
+	AllowedSources []string
+	// MaxSourceSize is the size of the largest source in bytes, or 0 for the default.
+	MaxSourceSize int64
+}
+
+func newScheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
+	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), config.AddToScheme(scheme))
+}
+
+// Run runs the delivery controller until ctx ends or it loses its lease.
+func Run(ctx context.Context, cluster *rest.Config, options Options) error {
+	if err := fetch.CheckPatterns(options.AllowedSources); err != nil {
+		return err
+	}
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS = -1
+	scheme, err := newScheme()
+	if err != nil {
+		return err
+	}
+	settings := manager.Options{
+		Scheme:  scheme,
+		Client:  client.Options{FieldOwner: name},
+		Cache:   cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Metrics: metricsserver.Options{BindAddress: cmp.Or(options.MetricsAddress, "0")},
+
+		HealthProbeBindAddress: options.HealthAddress,
+
+		LeaderElectionID: name, LeaderElectionNamespace: options.Namespace,
+	}
+	if ctx, _, err = lease.Elect(ctx, cluster, &settings); err != nil {
+		return err
+	}
+	mgr, err := manager.New(cluster, settings)
+	if err != nil {
+		return err
+	}
+	if _, err := mgr.GetRESTMapper().RESTMapping(config.GroupVersion.WithKind("Delivery").GroupKind()); meta.IsNoMatchError(err) {
+		return errors.New("the cluster lacks the Delivery CRD: run `kubectl apply --server-side -f deploy/chart/crds`")
+	}
+	if err := registerGuard(ctx, mgr.GetClient()); err != nil {
+		return fmt.Errorf("registering the admission policy %s: %w", name, err)
+	}
+	r := &reconciler{
+		client: mgr.GetClient(), live: mgr.GetAPIReader(), cluster: cluster, events: mgr.GetEventRecorder(name), clock: clock.RealClock{},
+		fetcher: &fetch.Client{Allowed: options.AllowedSources, MaxSize: options.MaxSourceSize},
+		life:    ctx, wake: make(chan event.GenericEvent, 1024), sessions: map[types.NamespacedName]*session{},
+	}
+	if err := errors.Join(
+		r.setup(mgr), serveWebhook(mgr, r, options.WebhookAddress), registerMetrics(mgr),
+		mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping),
+	); err != nil {
+		return err
+	}
+	return lease.Outcome(ctx, mgr.Start(ctx))
+}
+
+func (r *reconciler) setup(mgr manager.Manager) error {
+	asked := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{})
+	return builder.ControllerManagedBy(mgr).
+		For(&config.Delivery{}, builder.WithPredicates(asked)).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: retryLimiter()}).
+		WatchesRawSource(source.Channel(r.wake, &handler.EnqueueRequestForObject{})).
+		Watches(&config.RolloutPolicy{}, handler.EnqueueRequestsFromMapFunc(r.forPolicy)).
+		Watches(&autoscalingv2.HorizontalPodAutoscaler{}, handler.EnqueueRequestsFromMapFunc(r.forAutoscaler), builder.WithPredicates(autoscalerRetargeted)).
+		Complete(r)
+}

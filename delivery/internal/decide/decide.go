@@ -1,0 +1,273 @@
+// Package decide maps what was observed of one Delivery to its next status and writes. It has no client and no clock.
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+)
+
+// World is one observation of a Delivery.
+type World struct {
+	Now      time.Time
+	Delivery *config.Delivery
+	plan.Surroundings
+	// Refresh is the request for which the source was last polled.
+	Refresh string
+	// Failure is why there is no Wanted.
+	Failure *Failure
+	// Wanted is the revision that the source has now.
+	Wanted *plan.Revision
+	// Applied is the revision at the head of the history, if that is another and can still be rendered.
+	Applied *plan.Revision
+	// Unread is true if the inventory could not be read.
+	Unread bool
+	// Runs are those that the Delivery's revisions have started.
+	Runs []config.RolloutRun
+	// Pods are those of the namespaces that have something to prune.
+	Pods []corev1.Pod
+	// Tired is true while the Delivery has repaired or retried too often to do so again at once.
+	Tired bool
+}
+
+// Failure is a reason of the Stalled condition, and its message.
+type Failure struct{ Reason, Message string }
+
+func (f *Failure) Error() string { return f.Message }
+
+// Decision is what to do. The status is written first.
+type Decision struct {
+	Status config.DeliveryStatus
+	Sync   *Sync
+	// Prune lists objects to delete.
+	Prune []*unstructured.Unstructured
+	// Unstamp lists Deployments whose origin has served its purpose.
+	Unstamp []config.ObjectRef
+	// Recheck is when to look again, if sooner than the next poll.
+	Recheck time.Duration
+}
+
+// Sync is a plan to apply.
+type Sync struct {
+	*plan.Plan
+	// Origin is what its runs record.
+	Origin config.Origin
+	// Repair is true if it puts back a revision that was applied before.
+	Repair bool
+	// Gentle leaves out whatever would start pods or make a Helm revision.
+	Gentle bool
+	// Asked is true if a person or a new revision asked for it, so that it is no repetition.
+	Asked bool
+}
+
+type decision struct {
+	*World
+	Decision
+	spec config.DeliverySpec
+	// wanted is the plan for the source's revision, and applied that for the history's. They may be one.
+	wanted, applied *plan.Plan
+	// worst is the resource in most need of attention.
+	worst verdict
+}
+
+const (
+	defaultHistoryLimit = 10
+	maxDrift            = 200
+	// breather is the pause that keeps Perch from fighting another controller at full speed.
+	breather = time.Second
+)
+
+// Decide takes a Delivery one step further.
+func Decide(w *World) Decision {
+	d := &decision{World: w, spec: w.Delivery.Spec, Decision: Decision{Status: *w.Delivery.Status.DeepCopy()}}
+	d.Status.ObservedGeneration, d.Status.ObservedRefresh = w.Delivery.Generation, w.Refresh
+	d.makePlans()
+	if !w.Unread {
+		d.assess()
+	}
+	if w.Failure == nil && !d.spec.Paused && len(d.wanted.Refusals) == 0 {
+		d.sync()
+	}
+	if w.Failure == nil && !d.spec.Paused && d.Sync == nil {
+		d.repair()
+	}
+	if w.Failure == nil && !d.spec.Paused && d.Sync == nil && d.head() != nil {
+		d.tidy()
+	}
+	d.report()
+	return d.Decision
+}
+
+// head is the latest entry of the history, or nil.
+func (d *decision) head() *config.DeliveredRevision {
+	if len(d.Status.History) == 0 {
+		return nil
+	}
+	return &d.Status.History[0]
+}
+
+func (d *decision) recheck(after time.Duration) {
+	d.Recheck = min(cmp.Or(d.Recheck, after), after)
+}
+
+func (d *decision) makePlans() {
+	d.Status.Plan, d.Status.Drift = nil, nil
+	if d.Failure != nil {
+		return
+	}
+	d.wanted = plan.Build(d.Delivery, d.Wanted, d.Surroundings)
+	d.Status.Plan = &d.wanted.DeliveryPlan
+	if head := d.head(); head != nil && head.Content == d.Wanted.Content {
+		d.applied = d.wanted
+	} else if d.Applied != nil {
+		d.applied = plan.Build(d.Delivery, d.Applied, d.Surroundings)
+		for _, change := range d.applied.Changes {
+			if change.Action != config.ActionDelete && len(d.Status.Drift) < maxDrift {
+				d.Status.Drift = append(d.Status.Drift, change)
+			}
+		}
+	}
+}
+
+// sync applies the source's revision, if that is due.
+func (d *decision) sync() {
+	p, head := d.wanted, d.head()
+	approved := d.spec.ApprovedPlan == p.ID
+	switch {
+	case p != d.applied:
+		if approved || !p.Work && !p.Deletes || d.spec.Sync == config.SyncAutomatic && p.Consent == "" {
+			d.record(p)
+			d.begin(&Sync{Plan: p, Asked: true})
+		}
+	case head.Health == config.HealthApplying:
+		if approved || p.Consent == "" || d.spec.ApprovedPlan == d.Status.AppliedPlan {
+			d.resume(approved)
+		}
+	case approved && head.Health == config.HealthFailed && p.Releases:
+		d.record(p) // A second try has a verdict of its own.
+		d.begin(&Sync{Plan: p, Asked: true})
+	case approved:
+		d.begin(&Sync{Plan: p, Repair: true, Asked: true})
+	}
+}
+
+// resume goes on with a revision that a crash or an error left half applied. It is still the same sync.
+func (d *decision) resume(approved bool) {
+	switch {
+	case approved:
+		d.begin(&Sync{Plan: d.wanted, Asked: true})
+	case d.Tired:
+		d.recheck(breather)
+	default:
+		d.Sync = &Sync{Plan: d.wanted, Origin: d.origin()}
+	}
+}
+
+// repair heals drift. It never brings back the pods of a revision that failed.
+func (d *decision) repair() {
+	p, head := d.applied, d.head()
+	if !d.spec.SelfHeal || p == nil || !p.Work || head.Health == config.HealthApplying || p.Consent != "" || len(p.Refusals) > 0 {
+		return
+	}
+	s := &Sync{Plan: p, Repair: true, Gentle: head.Health == config.HealthFailed, Origin: d.origin()}
+	switch {
+	case s.Gentle && (p.HelmAction != "" || len(s.Objects()) == 0):
+	case p != d.wanted && p.HelmAction != "": // Helm can only be upgraded to the chart that the source has now.
+	case d.Tired:
+		d.recheck(breather)
+	default:
+		d.Sync = s
+	}
+}
+
+// Objects are those that the sync writes.
+func (s *Sync) Objects() (objects []plan.Object) {
+	for _, o := range s.Of.Objects {
+		if s.Touches[o.Key()] && (!s.Gentle || !s.Disruptive[o.Key()] && (o.Live != nil || !plan.IsWorkload(o.Key().GroupKind))) {
+			objects = append(objects, o)
+		}
+	}
+	return objects
+}
+
+func (d *decision) begin(s *Sync) {
+	s.Origin = d.origin()
+	d.Sync = s
+	d.Status.AppliedPlan = s.ID
+	d.Status.Syncs++
+}
+
+func (d *decision) origin() config.Origin {
+	return config.Origin{Delivery: d.Delivery.Namespace + "/" + d.Delivery.Name, Number: d.head().Number, Commit: d.head().Commit}
+}
+
+// record puts a revision at the head of the history, and its objects into the inventory, before any of them is written.
+func (d *decision) record(p *plan.Plan) {
+	entry := config.DeliveredRevision{
+		Number: 1, Revision: p.Revision, Commit: p.Commit, Content: p.Of.Content, Summary: p.Summary,
+		AppliedAt: metav1.NewTime(d.Now), Health: config.HealthApplying,
+	}
+	if head := d.head(); head != nil {
+		entry.Number = head.Number + 1
+		if head.Health == config.HealthApplying || head.Health == config.HealthProgressing {
+			head.Health, head.Message = config.HealthSuperseded, fmt.Sprintf("revision %d came before its verdict", entry.Number)
+		}
+	}
+	history := append([]config.DeliveredRevision{entry}, d.Status.History...)
+	d.Status.History = history[:min(len(history), int(cmp.Or(d.spec.HistoryLimit, defaultHistoryLimit)))]
+	d.Status.Resources = inventory(d.Status.Resources, p.Of.Objects)
+}
+
+// inventory lists a revision's objects, and after them what earlier revisions have left.
+func inventory(before []config.Resource, objects []plan.Object) (resources []config.Resource) {
+	wanted := map[plan.Key]bool{}
+	for _, o := range objects {
+		resources, wanted[o.Key()] = append(resources, config.Resource{ObjectRef: o.ObjectRef, Health: config.HealthProgressing}), true
+	}
+	for _, r := range before {
+		if !wanted[plan.KeyOf(r.ObjectRef)] {
+			resources = append(resources, config.Resource{ObjectRef: r.ObjectRef, Obsolete: true})
+		}
+	}
+	return resources
+}
+
+// Outcome is how a sync ended.
+type Outcome struct {
+	// Error is why it stopped, if it did.
+	Error string
+	// Final is true if it must not be tried again unasked, as when a chart's hook has failed.
+	Final bool
+	// HelmRevision is the release's number afterwards.
+	HelmRevision int32
+	// Objects are those that Helm applied, if it ran. A chart may name them otherwise than in its dry run.
+	Objects []plan.Object
+}
+
+// Conclude notes the outcome of a sync in the Delivery's status.
+func Conclude(delivery *config.Delivery, s *Sync, outcome Outcome, now time.Time) {
+	head := &delivery.Status.History[0]
+	head.HelmRevision = cmp.Or(outcome.HelmRevision, head.HelmRevision)
+	if outcome.Objects != nil {
+		delivery.Status.Resources = inventory(delivery.Status.Resources, outcome.Objects)
+	}
+	switch {
+	case outcome.Final:
+		head.Health, head.Message = config.HealthFailed, outcome.Error
+	case s.Repair:
+	case outcome.Error != "":
+		head.Message = outcome.Error
+	default:
+		head.Health, head.Message, head.AppliedAt = config.HealthProgressing, "", metav1.NewTime(now)
+	}
+	if outcome.Error != "" {
+		setState(delivery.Generation, &delivery.Status, state{config.ConditionStalled, config.ReasonApplyFailed, outcome.Error}, now)
+	}
+}

@@ -1,0 +1,177 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+	"github.com/perch-delivery/perch/internal/plain"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// verdict is the health of one resource.
+type verdict struct {
+	health  config.Health
+	message string
+	// rolledBack is true if a run has rejected the resource's version.
+	rolledBack bool
+	// setup is true for a policy's own problem, which is no fault of the revision's.
+	setup bool
+}
+
+var bySeverity = []config.Health{"", config.HealthHealthy, config.HealthProgressing, config.HealthMissing, config.HealthFailed}
+
+func (v verdict) worseThan(other verdict) bool {
+	if v.rolledBack != other.rolledBack {
+		return v.rolledBack
+	}
+	return slices.Index(bySeverity, v.health) > slices.Index(bySeverity, other.health)
+}
+
+const (
+	// runGrace is how long a run that the plan foresaw may take to appear.
+	runGrace = 15 * time.Second
+	// maxMessages keeps the status small when everything is amiss at once.
+	maxMessages        = 50
+	maxResourceMessage = 500
+)
+
+// assess brings the health of each resource, and of the applied revision, up to date.
+func (d *decision) assess() {
+	d.Status.Resources = slices.DeleteFunc(d.Status.Resources, func(r config.Resource) bool {
+		return r.Obsolete && d.Inventory[plan.KeyOf(r.ObjectRef)] == nil
+	})
+	d.worst = verdict{health: config.HealthHealthy}
+	messages := 0
+	for i := range d.Status.Resources {
+		r := &d.Status.Resources[i]
+		if r.Obsolete {
+			continue
+		}
+		v := d.examine(*r, d.Inventory[plan.KeyOf(r.ObjectRef)])
+		r.Health, r.Message = v.health, ""
+		if v.health != config.HealthHealthy && messages < maxMessages {
+			r.Message = plain.Excerpt(d.Mask.Text(v.message), maxResourceMessage)
+			messages++
+		}
+		if v.worseThan(d.worst) {
+			d.worst = v
+			d.worst.message = fmt.Sprintf("%s: %s", r.ObjectRef, d.Mask.Text(v.message))
+		}
+	}
+	if head := d.head(); head != nil && head.Health != config.HealthApplying {
+		d.judge(head)
+	}
+}
+
+func (d *decision) examine(r config.Resource, live *unstructured.Unstructured) verdict {
+	key := plan.KeyOf(r.ObjectRef)
+	switch {
+	case live == nil && d.expired(r):
+		return verdict{health: config.HealthHealthy}
+	case live == nil:
+		return verdict{health: config.HealthMissing, message: "it is not in the cluster"}
+	case live.GetUID() == d.Delivery.UID: // A Delivery that delivers itself cannot wait for itself.
+		return verdict{health: config.HealthHealthy}
+	case key.GroupKind == plan.Policy && d.Policies[key.NamespacedName] != nil:
+		return d.examinePolicy(d.Policies[key.NamespacedName])
+	}
+	if policy := d.Guard(live); policy != nil {
+		if v := d.examinePolicy(policy); v.health != config.HealthHealthy {
+			return v
+		}
+	}
+	result, err := kstatus.Compute(live)
+	switch {
+	case err != nil:
+		return verdict{health: config.HealthProgressing, message: "its status cannot be read: " + err.Error()}
+	case result.Status == kstatus.CurrentStatus:
+		return verdict{health: config.HealthHealthy}
+	case result.Status == kstatus.FailedStatus:
+		return verdict{health: config.HealthFailed, message: result.Message}
+	}
+	return verdict{health: config.HealthProgressing, message: result.Message}
+}
+
+// expired reports whether a Job has deleted itself, and had not failed when last seen.
+func (d *decision) expired(r config.Resource) bool {
+	if r.Health == config.HealthFailed || r.Health == config.HealthMissing && d.head().Health != config.HealthProgressing {
+		return false
+	}
+	if d.applied == nil {
+		return r.Kind == "Job" && r.Health == config.HealthHealthy
+	}
+	return slices.ContainsFunc(d.applied.Of.Objects, func(o plan.Object) bool { return o.ObjectRef == r.ObjectRef && plan.Expires(o.Source) })
+}
+
+// lastRun is the latest that the applied revision started for a policy, or nil.
+func (d *decision) lastRun(policy *config.RolloutPolicy) (last *config.RolloutRun) {
+	for i, run := range d.Runs {
+		ours := run.Spec.Origin != nil && *run.Spec.Origin == d.origin()
+		if ours && run.Namespace == policy.Namespace && run.Spec.PolicyName == policy.Name && (last == nil || run.Spec.Number > last.Spec.Number) {
+			last = &d.Runs[i]
+		}
+	}
+	return last
+}
+
+// awaitsRun covers the moment between a change of tracked configuration and the policy's notice of it.
+func (d *decision) awaitsRun(policy *config.RolloutPolicy) bool {
+	if policy.Status.Workload == nil || !policy.Spec.TrackConfig {
+		return false
+	}
+	key := plan.Key{GroupKind: plan.Deployment}
+	key.Namespace, key.Name = policy.Namespace, policy.Status.Workload.Name
+	left := d.head().AppliedAt.Add(runGrace).Sub(d.Now)
+	if live := d.Inventory[key]; live == nil || live.GetAnnotations()[stamp.Origin] == "" || left <= 0 {
+		return false
+	}
+	d.recheck(left)
+	return true
+}
+
+func (d *decision) examinePolicy(policy *config.RolloutPolicy) verdict {
+	run := d.lastRun(policy)
+	ready := meta.FindStatusCondition(policy.Status.Conditions, config.ConditionReady)
+	switch {
+	case run != nil && run.Status.Verdict != nil && run.Status.Verdict.Outcome == config.PhaseRolledBack && !run.Spec.Retry:
+		return verdict{health: config.HealthFailed, rolledBack: true, message: fmt.Sprintf("run %s rolled it back: %s", run.Name, run.Status.Verdict.Message)}
+	case run != nil && !run.Status.Phase.Ended():
+		// The run's own message changes with each measurement.
+		return verdict{health: config.HealthProgressing, message: fmt.Sprintf("run %s is under way", run.Name)}
+	case run == nil && d.awaitsRun(policy), ready == nil, policy.Status.ObservedGeneration != policy.Generation:
+		return verdict{health: config.HealthProgressing, message: fmt.Sprintf("waiting for policy %s to take it up", policy.Name)}
+	case meta.IsStatusConditionTrue(policy.Status.Conditions, config.ConditionStalled):
+		rejected := policy.Status.Rejected != nil
+		return verdict{health: config.HealthFailed, rolledBack: rejected, setup: !rejected, message: ready.Message}
+	case meta.IsStatusConditionTrue(policy.Status.Conditions, config.ConditionReconciling):
+		return verdict{health: config.HealthProgressing, message: fmt.Sprintf("policy %s is at work", policy.Name)}
+	}
+	return verdict{health: config.HealthHealthy}
+}
+
+// judge gives the applied revision its verdict. What happens to a healthy one later is not held against it,
+// unless a run of its own is rolled back.
+func (d *decision) judge(head *config.DeliveredRevision) {
+	worst := d.worst
+	// A failure stands while the revision's pods are not what is asked for, as after an undo by hand.
+	replaced := d.applied == nil || d.applied.Releases
+	switch {
+	case worst.rolledBack && (head.Health != config.HealthHealthy || !replaced):
+		head.Health, head.Message = config.HealthFailed, worst.message
+	case head.Health == config.HealthHealthy, head.Health == config.HealthFailed && replaced:
+	case worst.health == config.HealthHealthy:
+		head.Health, head.Message = config.HealthHealthy, ""
+	case worst.health == config.HealthFailed && !worst.setup:
+		head.Health, head.Message = config.HealthFailed, worst.message
+	default:
+		head.Health, head.Message = config.HealthProgressing, worst.message
+	}
+	head.Message = plain.Excerpt(head.Message, maxMessage)
+}

@@ -1,0 +1,68 @@
+package decide
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+const (
+	// Pods are not watched. They are asked after often while a revision is young, and then at each poll.
+	podRecheck = 2 * time.Second
+	young      = 10 * time.Minute
+)
+
+// tidy prunes, and takes spent origins away, once all that the revision has is healthy.
+func (d *decision) tidy() {
+	settled := d.head().Health == config.HealthHealthy && d.worst.health == config.HealthHealthy
+	wanted := d.Wanted.Keys()
+	for i := range slices.Backward(d.Status.Resources) {
+		r := &d.Status.Resources[i]
+		key := plan.KeyOf(r.ObjectRef)
+		live := d.Inventory[key]
+		switch {
+		case live == nil:
+		case r.Obsolete:
+			r.Message = d.obstacle(*r, settled, wanted)
+			if r.Message == "" {
+				r.Message = "being deleted"
+				if live.GetDeletionTimestamp() == nil {
+					d.Prune = append(d.Prune, live)
+				}
+			}
+		case settled && key.GroupKind == plan.Deployment && live.GetAnnotations()[stamp.Origin] != "":
+			d.Unstamp = append(d.Unstamp, r.ObjectRef)
+		}
+	}
+}
+
+// obstacle says why an obsolete resource is not deleted now, or is empty.
+func (d *decision) obstacle(r config.Resource, settled bool, wanted map[plan.Key]bool) string {
+	key := plan.KeyOf(r.ObjectRef)
+	switch spared := d.Spared(d.Delivery, key); {
+	case !d.spec.Prune:
+		return "kept, as spec.prune is off"
+	case spared != "":
+		return "kept, as " + spared
+	case len(wanted) == 0:
+		return "kept while the source renders no objects"
+	case wanted[key]:
+		return "kept, as the source has it again"
+	case !settled:
+		return "kept until the revision is healthy"
+	}
+	for _, pod := range d.Pods {
+		if pod.Namespace == r.Namespace && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed && plan.Uses(pod.Spec, key) {
+			if d.Now.Sub(d.head().AppliedAt.Time) < young {
+				d.recheck(podRecheck)
+			}
+			return "kept while pod " + pod.Name + " uses it"
+		}
+	}
+	return ""
+}

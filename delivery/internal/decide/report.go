@@ -1,0 +1,122 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/plain"
+)
+
+// state is which of the three conditions is true, and why.
+type state struct{ condition, reason, message string }
+
+const maxMessage = 2000
+
+func (d *decision) report() {
+	switch {
+	case d.Failure != nil:
+		d.Status.Sync = config.SyncUnknown
+	case d.wanted != d.applied || d.head().Health == config.HealthApplying:
+		d.Status.Sync = config.SyncOutOfSync
+	case d.wanted.Work:
+		d.Status.Sync = config.SyncDrifted
+	default:
+		d.Status.Sync = config.SyncSynced
+	}
+	s, pending := d.pendingState()
+	if !pending {
+		s = d.appliedState()
+	}
+	if d.spec.Pinned != nil {
+		s.message += fmt.Sprintf(". It is pinned: %s follows the source again", d.command("resume"))
+	}
+	setState(d.Delivery.Generation, &d.Status, s, d.Now)
+}
+
+// command is a command line that can be pasted as it is.
+func (d *decision) command(verb string) string {
+	return fmt.Sprintf("`perch %s delivery/%s -n %s`", verb, d.Delivery.Name, d.Delivery.Namespace)
+}
+
+// Describe names a commit in a sentence.
+func Describe(c config.Commit) string {
+	text := "commit " + c.ID[:min(len(c.ID), 7)]
+	if digest, isArtifact := strings.CutPrefix(c.ID, "sha256:"); isArtifact {
+		text = "artifact " + cmp.Or(c.Ref, digest[:min(len(digest), 12)])
+	}
+	if c.Author != "" {
+		text += " by " + c.Author
+	}
+	return text
+}
+
+// pendingState speaks of what is not applied yet, if there is anything.
+func (d *decision) pendingState() (state, bool) {
+	if d.Failure != nil {
+		return state{config.ConditionStalled, d.Failure.Reason, d.Failure.Message}, true
+	}
+	p, head := d.wanted, d.head()
+	what := fmt.Sprintf("%s (%s)", Describe(p.Commit), p.Summary)
+	switch applying := head != nil && head.Health == config.HealthApplying; {
+	case len(p.Refusals) > 0:
+		return state{config.ConditionStalled, config.ReasonRefused, strings.Join(p.Refusals, "; ")}, true
+	case applying && head.Message != "":
+		return state{config.ConditionStalled, config.ReasonApplyFailed, head.Message}, true
+	case d.Sync != nil && d.Sync.Asked, applying && !d.spec.Paused && p == d.applied && (d.Sync != nil || d.Tired):
+		return state{config.ConditionReconciling, config.ReasonApplying, "applying " + what}, true
+	case d.Status.Sync != config.SyncOutOfSync:
+		return state{}, false
+	case d.spec.Paused:
+		return state{config.ConditionReconciling, config.ReasonPaused, fmt.Sprintf("%s waits for %s", what, d.command("resume"))}, true
+	case p.Consent != "":
+		what += " is not applied unasked, as " + p.Consent + ". It"
+	}
+	return state{config.ConditionReconciling, config.ReasonAwaitingApply, fmt.Sprintf("%s waits for %s", what, d.command("apply"))}, true
+}
+
+func (d *decision) appliedState() state {
+	head := d.head()
+	commit := Describe(head.Commit)
+	switch {
+	case head.Health == config.HealthFailed:
+		reason, verb := config.ReasonUnhealthy, "undo"
+		if d.worst.rolledBack {
+			reason = config.ReasonRolledBack
+		} else if d.wanted.HelmAction != "" {
+			reason, verb = config.ReasonApplyFailed, "apply"
+		}
+		return state{config.ConditionStalled, reason, fmt.Sprintf("%s failed: %s. Commit a fix or a revert, or run %s", commit, head.Message, d.command(verb))}
+	case d.worst.health == config.HealthProgressing:
+		return state{config.ConditionReconciling, config.ReasonProgressing, fmt.Sprintf("%s is applied; waiting for %s", commit, d.worst.message)}
+	case d.worst.health != config.HealthHealthy:
+		return state{config.ConditionStalled, config.ReasonUnhealthy, d.worst.message}
+	case d.wanted.Work:
+		return state{config.ConditionReady, config.ReasonDrifted, fmt.Sprintf("the cluster has drifted from %s (%s): see %s", commit, d.wanted.Summary, d.command("plan"))}
+	}
+	return state{config.ConditionReady, config.ReasonHealthy, commit + " is applied and healthy"}
+}
+
+// setState makes one condition the true one. kstatus takes whichever of Reconciling and Stalled it meets first.
+func setState(generation int64, status *config.DeliveryStatus, s state, now time.Time) {
+	next := metav1.Condition{
+		Type: config.ConditionReady, Status: metav1.ConditionFalse, Reason: s.reason, Message: plain.Excerpt(s.message, maxMessage),
+		ObservedGeneration: generation, LastTransitionTime: metav1.NewTime(now),
+	}
+	if s.condition == config.ConditionReady {
+		next.Status = metav1.ConditionTrue
+	}
+	meta.SetStatusCondition(&status.Conditions, next)
+	for _, next.Type = range []string{config.ConditionReconciling, config.ConditionStalled} {
+		if next.Status = metav1.ConditionTrue; next.Type == s.condition {
+			meta.SetStatusCondition(&status.Conditions, next)
+		} else {
+			meta.RemoveStatusCondition(&status.Conditions, next.Type)
+		}
+	}
+}

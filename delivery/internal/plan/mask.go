@@ -1,0 +1,85 @@
+package plan
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/fields"
+	"github.com/perch-delivery/perch/delivery/internal/render"
+	"github.com/perch-delivery/perch/internal/plain"
+)
+
+const (
+	masked   = "(masked)"
+	maxValue = 200
+)
+
+// Mask keeps secrets out of plans and messages.
+type Mask struct {
+	// Values are secret wherever they turn up.
+	Values []string
+	// Live is true if the cluster may hold secrets that Values lacks.
+	Live bool
+}
+
+// With adds the values of the Secrets among the objects.
+func (m Mask) With(objects []*unstructured.Unstructured) Mask {
+	m.Values = slices.Clone(m.Values)
+	for _, u := range objects {
+		if u.GroupVersionKind().GroupKind() != Secret {
+			continue
+		}
+		for _, section := range []string{"data", "stringData"} {
+			values, _ := u.Object[section].(fields.Object)
+			for _, value := range values {
+				text := fmt.Sprint(value)
+				decoded, _ := base64.StdEncoding.DecodeString(text)
+				m.Values = append(m.Values, text, string(decoded))
+			}
+		}
+	}
+	return m
+}
+
+// Text returns a message without the secrets.
+func (m Mask) Text(message string) string { return render.Mask(message, m.Values) }
+
+// changes prints an object's differences. If either side of one is secret, so is the other.
+func (m Mask) changes(o Object) (printed []config.FieldChange) {
+	secret := func(text string) bool {
+		return text != "" && (slices.Contains(m.Values, text) || m.Text(text) != text)
+	}
+	for _, c := range o.Fields {
+		from, to := encode(c.From), encode(c.To)
+		hide := o.Key().GroupKind == Secret && !c.Path.Within(fields.Of("metadata", "labels")) || secret(from) || secret(to)
+		printed = append(printed, config.FieldChange{Path: plain.Excerpt(c.Path.String(), 2*maxValue), From: show(from, hide || m.Live), To: show(to, hide)})
+	}
+	return printed
+}
+
+func encode(value any) string {
+	if value == nil {
+		return ""
+	}
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // It was decoded from JSON.
+	return strings.TrimSpace(text.String())
+}
+
+func show(text string, hide bool) string {
+	if hide && text != "" {
+		return masked
+	}
+	if runes := []rune(text); len(runes) > maxValue {
+		text = string(runes[:maxValue-1]) + "…"
+	}
+	return plain.Line(text)
+}

@@ -1,0 +1,265 @@
+package plan
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// What applying does to a Helm release.
+const (
+	HelmInstall = "Install"
+	HelmUpgrade = "Upgrade"
+	HelmAdopt   = "Adopt"
+)
+
+// Revision is one rendered state of the source, tried against the cluster.
+type Revision struct {
+	Revision config.SourceRevision
+	Commit   config.Commit
+	Content  string
+	// Objects are in the order of applying.
+	Objects []Object
+	// Encrypted are objects that could not be read for want of a key.
+	Encrypted []config.ObjectRef
+	// Release is nil unless the revision is a chart.
+	Release *Release
+}
+
+// Release is how a revision stands to its Helm release.
+type Release struct {
+	Name string
+	// Action is empty if the release has this chart and these values, and is the Delivery's.
+	Action string
+	// Current is true if the release has this chart and these values.
+	Current bool
+	// Version is its last number in `helm history`.
+	Version int32
+	// Busy says what someone else is doing to it.
+	Busy string
+	// CRDs are those of the chart's crds folder that an install creates.
+	CRDs []config.ObjectRef
+}
+
+// Surroundings is what a plan depends on besides the revision's own objects.
+type Surroundings struct {
+	// Inventory holds the live state of each of the Delivery's resources that exists.
+	Inventory map[Key]*unstructured.Unstructured
+	// Claims name the other Deliveries that deliver an object.
+	Claims map[Key]string
+	// Workloads are those in the namespaces where the revision creates one.
+	Workloads []*unstructured.Unstructured
+	Policies  map[types.NamespacedName]*config.RolloutPolicy
+	Mask      Mask
+}
+
+// Plan is the public plan, with what is needed to carry it out.
+type Plan struct {
+	config.DeliveryPlan
+	Of *Revision
+	// Work is true if applying writes anything now. Deletions come later.
+	Work bool
+	// Releases is true if that includes new pods, or a new Helm revision.
+	Releases bool
+	// Deletes is true if it marks further objects for pruning.
+	Deletes bool
+	// Consent says why the plan needs a person, even with automatic sync.
+	Consent string
+	// Touches are the objects that it writes. Of those, Disruptive start a rollout or replace pods.
+	Touches, Disruptive map[Key]bool
+	// Rollouts are the guarded Deployments for which a run starts.
+	Rollouts map[Key]bool
+}
+
+type builder struct {
+	Surroundings
+	Plan
+	delivery *config.Delivery
+	known    map[Key]config.Resource
+	wanted   map[Key]bool
+}
+
+// Build makes the plan for a revision.
+func Build(d *config.Delivery, revision *Revision, s Surroundings) *Plan {
+	b := &builder{Surroundings: s, delivery: d, known: map[Key]config.Resource{}, wanted: revision.Keys()}
+	b.Plan = Plan{Of: revision, Touches: map[Key]bool{}, Disruptive: map[Key]bool{}, Rollouts: map[Key]bool{}}
+	b.Revision, b.Commit = revision.Revision, revision.Commit
+	for _, r := range d.Status.Resources {
+		b.known[KeyOf(r.ObjectRef)] = r
+	}
+	b.addRelease()
+	for _, o := range revision.Objects {
+		b.add(o)
+	}
+	if len(b.wanted) == 0 {
+		b.refuse("the source renders no objects, so nothing is applied or pruned: check spec.path. To remove all, delete the Delivery and then its objects")
+	} else if d.Spec.Prune {
+		b.addDeletions()
+	}
+	b.Summary = b.summarize()
+	b.ID = b.identify()
+	b.shorten()
+	return &b.Plan
+}
+
+// Keys are those of all the revision's objects.
+func (r *Revision) Keys() map[Key]bool {
+	keys := map[Key]bool{}
+	for _, o := range r.Objects {
+		keys[o.Key()] = true
+	}
+	for _, ref := range r.Encrypted {
+		keys[KeyOf(ref)] = true
+	}
+	return keys
+}
+
+func (b *builder) refuse(format string, args ...any) {
+	b.Refusals = append(b.Refusals, fmt.Sprintf(format, args...))
+}
+
+func (b *builder) addRelease() {
+	r := b.Of.Release
+	if r == nil {
+		return
+	}
+	b.HelmAction, b.Work, b.Releases = r.Action, r.Action != "", !r.Current
+	if r.Busy != "" {
+		b.refuse("Helm release %s is %s by someone else: wait, or if that was interrupted run `helm rollback %[1]s -n %[3]s`", r.Name, r.Busy, b.delivery.Namespace)
+	}
+	if r.Action == HelmAdopt && !b.delivery.Spec.Adopt {
+		b.Consent = fmt.Sprintf("Helm release %s exists already, and spec.adopt is off", r.Name)
+	}
+	for _, ref := range r.CRDs {
+		b.Changes = append(b.Changes, config.Change{ObjectRef: ref, Action: config.ActionCreate, Note: "from the chart's crds folder, which Helm installs once"})
+	}
+}
+
+func (b *builder) add(o Object) {
+	if other := b.Claims[o.Key()]; other != "" {
+		b.refuse("%s belongs to Delivery %s: take it out of one of the two sources", o, other)
+	}
+	change := config.Change{ObjectRef: o.ObjectRef, Action: b.action(o), Fields: b.Mask.changes(o)}
+	if change.Action == "" {
+		b.Unchanged++
+		return
+	}
+	b.foresee(o, &change)
+	_, known := b.known[o.Key()]
+	switch {
+	case o.Live == nil:
+		b.checkDuplicate(o)
+	case !known:
+		b.checkAdoption(o, change)
+	case o.Immutable && o.Source.GetAnnotations()[stamp.Replace] != "true":
+		b.Consent = fmt.Sprintf("%s would be deleted and created again", o)
+	}
+	if o.Untried {
+		change.Note = "no dry run: it needs another new object"
+	}
+	b.Work, b.Touches[o.Key()] = true, true
+	b.Releases = b.Releases || b.Disruptive[o.Key()]
+	// A release is adopted as one thing, so only what it changes is listed.
+	if change.Action == config.ActionAdopt && b.HelmAction == HelmAdopt && len(o.Fields) == 0 {
+		b.Unchanged++
+		return
+	}
+	b.Changes = append(b.Changes, change)
+}
+
+func (b *builder) action(o Object) config.Action {
+	_, known := b.known[o.Key()]
+	switch {
+	case o.Live == nil && known && b.applied() && Expires(o.Source):
+		return ""
+	case o.Live == nil:
+		return config.ActionCreate
+	case o.Immutable:
+		return config.ActionReplace
+	case known && (len(o.Fields) > 0 || o.Untried):
+		return config.ActionChange
+	case !known || o.Takeover:
+		return config.ActionAdopt
+	}
+	return ""
+}
+
+// applied reports whether the revision is the one that was last applied, in whole.
+func (b *builder) applied() bool {
+	history := b.delivery.Status.History
+	return len(history) > 0 && history[0].Content == b.Of.Content && history[0].Health != config.HealthApplying
+}
+
+// Expires reports whether an object is a Job that deletes itself. Its absence is no drift.
+func Expires(u *unstructured.Unstructured) bool {
+	_, found, _ := unstructured.NestedFieldNoCopy(u.Object, "spec", "ttlSecondsAfterFinished")
+	return found && u.GroupVersionKind().GroupKind() == job
+}
+
+func (b *builder) summarize() string {
+	var parts []string
+	if b.HelmAction == HelmAdopt && !b.Of.Release.Current {
+		parts = append(parts, "adopt and upgrade Helm release "+b.Of.Release.Name)
+	} else if b.HelmAction != "" {
+		parts = append(parts, strings.ToLower(b.HelmAction)+" Helm release "+b.Of.Release.Name)
+	}
+	counts := map[config.Action]int{}
+	for _, c := range b.Changes {
+		counts[c.Action]++
+	}
+	for _, action := range []config.Action{config.ActionCreate, config.ActionChange, config.ActionReplace, config.ActionDelete, config.ActionAdopt} {
+		if counts[action] > 0 {
+			parts = append(parts, fmt.Sprintf("%d to %s", counts[action], strings.ToLower(string(action))))
+		}
+	}
+	if len(b.Changes) == 0 {
+		parts = append(parts, "no changes")
+	}
+	if n := len(b.Of.Encrypted); n > 0 {
+		parts = append(parts, fmt.Sprintf("%d encrypted and not compared", n))
+	}
+	return strings.Join(parts, ", ")
+}
+
+// identify leaves values out: Content stands for them, and a chart may render random ones.
+// The count of syncs keeps an approval from serving twice.
+func (b *builder) identify() string {
+	hash := sha256.New()
+	_, _ = fmt.Fprintln(hash, b.delivery.UID, b.delivery.Status.Syncs, b.Of.Content, b.HelmAction)
+	for _, c := range b.Changes {
+		_, _ = fmt.Fprintln(hash, c.ObjectRef, c.Action, c.Rollouts, c.Restarts)
+		for _, f := range c.Fields {
+			_, _ = fmt.Fprintln(hash, f.Path)
+		}
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:6])
+}
+
+// The limits keep a status with two plans and the most objects inside what the API server stores.
+const (
+	maxFields     = 40
+	maxFieldBytes = 96 << 10
+	maxRefusals   = 10
+)
+
+func (b *builder) shorten() {
+	room := maxFieldBytes
+	for i := range b.Changes {
+		c := &b.Changes[i]
+		kept := 0
+		for ; kept < min(len(c.Fields), maxFields) && room > 0; kept++ {
+			room -= len(c.Fields[kept].Path) + len(c.Fields[kept].From) + len(c.Fields[kept].To) + len(`{"path":"","from":"","to":""},`)
+		}
+		c.Fields, c.MoreFields = c.Fields[:kept], int32(len(c.Fields)-kept)
+	}
+	if more := len(b.Refusals) - maxRefusals; more > 0 {
+		b.Refusals = append(b.Refusals[:maxRefusals], fmt.Sprintf("and %d more", more))
+	}
+}

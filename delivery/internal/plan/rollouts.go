@@ -1,0 +1,101 @@
+package plan
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/fields"
+	"github.com/perch-delivery/perch/internal/podconfig"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// Guard returns the policy that guards a live object, or nil.
+func (s Surroundings) Guard(live *unstructured.Unstructured) *config.RolloutPolicy {
+	policy := s.Policies[types.NamespacedName{Namespace: live.GetNamespace(), Name: live.GetLabels()[stamp.Policy]}]
+	if policy == nil || live.GroupVersionKind().GroupKind() != Deployment || !guarding(policy) || policy.Status.Workload.Name != live.GetName() {
+		return nil
+	}
+	return policy
+}
+
+func guarding(policy *config.RolloutPolicy) bool {
+	return policy.Status.Accepted != nil && policy.Status.Workload != nil
+}
+
+func (o Object) touches(paths ...fields.Path) bool {
+	return slices.ContainsFunc(o.Fields, func(c fields.Change) bool { return slices.ContainsFunc(paths, c.Path.Within) })
+}
+
+var podTemplate = fields.Of("spec", "template")
+
+// foresee says what a change does to running pods.
+func (b *builder) foresee(o Object, change *config.Change) {
+	key := o.Key()
+	switch {
+	case o.Live == nil:
+	case IsWorkload(key.GroupKind) && o.Immutable:
+		change.Restarts, change.Note = true, "its pods stop before the new ones start, and no policy judges them"
+	case IsWorkload(key.GroupKind) && o.touches(podTemplate):
+		b.foreseeTemplate(o, change)
+	case key.Group == "" && o.touches(fields.Of("data"), fields.Of("binaryData")):
+		for _, policy := range b.Policies {
+			if policy.Namespace == key.Namespace && policy.Spec.TrackConfig && guarding(policy) && reads(policy.Status.Accepted.Template.Spec, key) {
+				b.startsRun(policy, change)
+			}
+		}
+		slices.Sort(change.Rollouts)
+	}
+	b.Disruptive[key] = change.Restarts || len(change.Rollouts) > 0
+}
+
+func (b *builder) foreseeTemplate(o Object, change *config.Change) {
+	switch policy := b.Guard(o.Live); {
+	case policy == nil:
+		change.Restarts = true
+	case sameAsWritten(Template(o.After), policy.Status.Accepted.Template):
+		change.Note = "back to the stable version, so no pod restarts"
+	default:
+		b.startsRun(policy, change)
+	}
+}
+
+func (b *builder) startsRun(policy *config.RolloutPolicy, change *config.Change) {
+	change.Rollouts = append(change.Rollouts, policy.Name)
+	workload := Key{Deployment, types.NamespacedName{Namespace: policy.Namespace, Name: policy.Status.Workload.Name}}
+	b.Rollouts[workload] = true
+}
+
+func sameAsWritten(a, b corev1.PodTemplateSpec) bool {
+	for _, t := range []*corev1.PodTemplateSpec{&a, &b} {
+		t.Annotations = maps.Clone(t.Annotations)
+		delete(t.Annotations, stamp.Config)
+	}
+	return equality.Semantic.DeepEqual(a, b)
+}
+
+func reads(pod corev1.PodSpec, key Key) (found bool) {
+	podconfig.Visit(&pod, func(kind string, name *string) { found = found || kind == key.Kind && *name == key.Name })
+	return found
+}
+
+// Uses reports whether a pod needs an object of its namespace, to run or to start again.
+func Uses(pod corev1.PodSpec, key Key) bool {
+	if key.Group != "" {
+		return false
+	}
+	switch key.Kind {
+	case "ServiceAccount":
+		return pod.ServiceAccountName == key.Name
+	case "PersistentVolumeClaim":
+		return slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool {
+			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == key.Name
+		})
+	}
+	return reads(pod, key) || key.GroupKind == Secret && slices.Contains(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: key.Name})
+}

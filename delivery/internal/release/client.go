@@ -1,0 +1,87 @@
+package release
+
+import (
+	"io"
+	"log/slog"
+	"slices"
+
+	"helm.sh/helm/v4/pkg/action"
+	"helm.sh/helm/v4/pkg/kube"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/cli-runtime/pkg/resource"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+	"github.com/perch-delivery/perch/delivery/internal/target"
+)
+
+func init() { kube.ManagedFieldsManager = plan.HelmManager }
+
+// access gives Helm the target's identity, and nothing from this machine.
+type access struct{ *target.Target }
+
+func (a access) ToRESTConfig() (*rest.Config, error)    { return rest.CopyConfig(a.Config), nil }
+func (a access) ToRESTMapper() (meta.RESTMapper, error) { return a.Mapper, nil }
+
+func (a access) ToDiscoveryClient() (discovery.CachedDiscoveryInterface, error) {
+	client, err := discovery.NewDiscoveryClientForConfig(a.Config)
+	return memory.NewMemCacheClient(client), err
+}
+
+func (a access) ToRawKubeConfigLoader() clientcmd.ClientConfig {
+	return clientcmd.NewDefaultClientConfig(clientcmdapi.Config{}, &clientcmd.ConfigOverrides{Context: clientcmdapi.Context{Namespace: a.Namespace}})
+}
+
+// configure sets Helm up to store releases in Secrets, as its command does. Its logs may quote values, so they are dropped.
+func (r *Release) configure(wrap func(*kube.Client) kube.Interface) (*action.Configuration, error) {
+	helm := action.NewConfiguration(action.ConfigurationSetLogger(slog.DiscardHandler))
+	if err := helm.Init(access{r.target}, r.target.Namespace, "secret"); err != nil {
+		return nil, err
+	}
+	client := helm.KubeClient.(*kube.Client)
+	client.Namespace = r.target.Namespace
+	helm.KubeClient = wrap(client)
+	return helm, nil
+}
+
+// renderOnly keeps Helm from looking at the objects, which the plan does better, CRDs and all.
+type renderOnly struct{ *kube.Client }
+
+func newRenderOnly(client *kube.Client) kube.Interface { return renderOnly{client} }
+
+func (renderOnly) Build(io.Reader, bool) (kube.ResourceList, error) { return nil, nil }
+
+// Apply writes a release's objects.
+type Apply func([]*unstructured.Unstructured) error
+
+// delegating has a release's objects applied as any Delivery's are: held fields are kept, and nothing is
+// deleted before its time. Hooks and the crds folder stay Helm's.
+type delegating struct {
+	*kube.Client
+	apply Apply
+}
+
+func (d delegating) Create(resources kube.ResourceList, options ...kube.ClientCreateOption) (*kube.Result, error) {
+	if slices.ContainsFunc(resources, apart) {
+		return d.Client.Create(resources, options...)
+	}
+	return d.Update(nil, resources)
+}
+
+func apart(info *resource.Info) bool {
+	annotations := info.Object.(*unstructured.Unstructured).GetAnnotations()
+	return annotations[plan.HelmReleaseName] == "" || annotations["helm.sh/hook"] != ""
+}
+
+func (d delegating) Update(_, resources kube.ResourceList, _ ...kube.ClientUpdateOption) (*kube.Result, error) {
+	var objects []*unstructured.Unstructured
+	for _, info := range resources {
+		objects = append(objects, info.Object.(*unstructured.Unstructured))
+	}
+	return &kube.Result{}, d.apply(objects)
+}

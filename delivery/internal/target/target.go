@@ -1,0 +1,230 @@
+// Package target reads, tries and writes a Delivery's objects, with the rights of whoever it is given.
+package target
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+)
+
+// parallel is how many objects are worked on at once.
+const parallel = 8
+
+// Target is the cluster as one Delivery sees it. It serves one pass at a time.
+type Target struct {
+	// Config and Mapper are those that it was made with.
+	Config *rest.Config
+	Mapper meta.RESTMapper
+	// Namespace is the Delivery's, and Manager the name under which it applies.
+	Namespace, Manager string
+
+	dynamic   dynamic.Interface
+	metadata  metadata.Interface
+	clientset kubernetes.Interface
+	watches   watches
+
+	mu sync.Mutex
+	// seen and tried spare the API server a read or a dry run whose answer cannot have changed.
+	seen  map[plan.Key]*unstructured.Unstructured
+	tried map[plan.Key][]trial
+}
+
+// New returns a target that acts as the user of cluster.
+func New(cluster *rest.Config, mapper meta.RESTMapper, d *config.Delivery) (t *Target, err error) {
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS, cluster.WarningHandler = -1, rest.NoWarnings{}
+	t = &Target{Config: cluster, Mapper: mapper, Namespace: d.Namespace, Manager: plan.Manager(d)}
+	t.seen, t.tried = map[plan.Key]*unstructured.Unstructured{}, map[plan.Key][]trial{}
+	if t.dynamic, err = dynamic.NewForConfig(cluster); err != nil {
+		return nil, err
+	}
+	if t.metadata, err = metadata.NewForConfig(cluster); err != nil {
+		return nil, err
+	}
+	t.clientset, err = kubernetes.NewForConfig(cluster)
+	return t, err
+}
+
+// Secret returns the data of a Secret in the Delivery's namespace.
+func (t *Target) Secret(ctx context.Context, name string) (map[string][]byte, error) {
+	secret, err := t.clientset.CoreV1().Secrets(t.Namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return secret.Data, nil
+}
+
+// SecretVersions identifies the state of the Secrets that a selector picks in the Delivery's namespace.
+func (t *Target) SecretVersions(ctx context.Context, selector string) (versions string, err error) {
+	list, err := t.metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(t.Namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	if err != nil {
+		return "", err
+	}
+	for _, secret := range list.Items {
+		versions += secret.ResourceVersion + " "
+	}
+	return versions, nil
+}
+
+func (t *Target) mapping(ref config.ObjectRef) (*meta.RESTMapping, error) {
+	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind)
+	return t.Mapper.RESTMapping(kind.GroupKind(), kind.Version)
+}
+
+// served maps a resource to any version of its kind: the one that it was applied in may be gone.
+func (t *Target) served(ref config.ObjectRef) (*meta.RESTMapping, error) {
+	mapping, err := t.mapping(ref)
+	if meta.IsNoMatchError(err) {
+		return t.Mapper.RESTMapping(plan.KeyOf(ref).GroupKind)
+	}
+	return mapping, err
+}
+
+func (t *Target) client(ref config.ObjectRef) (dynamic.ResourceInterface, error) {
+	mapping, err := t.served(ref)
+	if err != nil {
+		return nil, err
+	}
+	return t.dynamic.Resource(mapping.Resource).Namespace(ref.Namespace), nil
+}
+
+// get returns a live object, or nil.
+func (t *Target) get(ctx context.Context, ref config.ObjectRef) (*unstructured.Unstructured, error) {
+	objects, err := t.client(ref)
+	if meta.IsNoMatchError(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	live, err := objects.Get(ctx, ref.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		live, err = nil, nil
+	}
+	if err == nil {
+		t.remember(ref, live)
+	}
+	return live, err
+}
+
+func (t *Target) remember(ref config.ObjectRef, live *unstructured.Unstructured) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if live == nil {
+		delete(t.seen, plan.KeyOf(ref))
+	} else {
+		t.seen[plan.KeyOf(ref)] = live
+	}
+}
+
+// current is get, unless a watch shows that the last answer still holds.
+func (t *Target) current(ctx context.Context, ref config.ObjectRef) (*unstructured.Unstructured, error) {
+	t.mu.Lock()
+	last := t.seen[plan.KeyOf(ref)]
+	t.mu.Unlock()
+	if last != nil && last.GetAPIVersion() == ref.APIVersion && last.GetResourceVersion() == t.watches.version(plan.KeyOf(ref)) {
+		return last, nil
+	}
+	return t.get(ctx, ref)
+}
+
+// each runs do on all items, some at a time. The error is that of the first item to have one, so that it is the same each time.
+func each[T fmt.Stringer](items []T, do func(i int) error) error {
+	var group errgroup.Group
+	group.SetLimit(parallel)
+	errs := make([]error, len(items))
+	for i := range items {
+		group.Go(func() error {
+			defer func() { // One Delivery's object must not end the process that serves all.
+				if fault := recover(); fault != nil {
+					errs[i] = fmt.Errorf("a fault in Perch: %v", fault)
+				}
+			}()
+			errs[i] = do(i)
+			return nil
+		})
+	}
+	_ = group.Wait()
+	for i, err := range errs {
+		if err != nil {
+			return fmt.Errorf("%s: %w", items[i], err)
+		}
+	}
+	return nil
+}
+
+// Read returns those of the resources that exist.
+func (t *Target) Read(ctx context.Context, resources []config.Resource) (map[plan.Key]*unstructured.Unstructured, error) {
+	live := make([]*unstructured.Unstructured, len(resources))
+	err := each(resources, func(i int) (err error) {
+		live[i], err = t.current(ctx, resources[i].ObjectRef)
+		if apierrors.IsForbidden(err) {
+			return nil // If the source still has it, the dry run says so. If not, it must not block the revision that drops it.
+		}
+		return err
+	})
+	found := map[plan.Key]*unstructured.Unstructured{}
+	for i, r := range resources {
+		if live[i] != nil {
+			found[plan.KeyOf(r.ObjectRef)] = live[i]
+		}
+	}
+	return found, err
+}
+
+// Neighbours lists the workloads of the same kind and namespace as each one that is to be created.
+func (t *Target) Neighbours(ctx context.Context, objects []plan.Object) (workloads []*unstructured.Unstructured, err error) {
+	listed := map[config.ObjectRef]bool{}
+	for _, o := range objects {
+		place := config.ObjectRef{APIVersion: o.APIVersion, Kind: o.Kind, Namespace: o.Namespace}
+		if o.Live != nil || !plan.IsWorkload(o.Key().GroupKind) || listed[place] {
+			continue
+		}
+		listed[place] = true
+		kind, err := t.client(place)
+		if err != nil {
+			return nil, err
+		}
+		list, err := kind.List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("%s: looking for a duplicate: %w", o, err)
+		}
+		for i := range list.Items {
+			workloads = append(workloads, &list.Items[i])
+		}
+	}
+	return workloads, nil
+}
+
+// allowed returns a Forbidden error unless each verb is allowed on the object.
+func (t *Target) allowed(ctx context.Context, resource schema.GroupResource, ref config.ObjectRef, verbs ...string) error {
+	for _, verb := range verbs {
+		review, err := t.clientset.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+				Verb: verb, Group: resource.Group, Resource: resource.Resource, Namespace: ref.Namespace, Name: ref.Name,
+			}},
+		}, metav1.CreateOptions{})
+		if err != nil {
+			return err
+		}
+		if !review.Status.Allowed {
+			return apierrors.NewForbidden(resource, ref.Name, fmt.Errorf("no right to %s it", verb))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package target
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/metadata/metadatainformer"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+)
+
+// place is the objects of one kind in one namespace.
+type place struct {
+	kind      schema.GroupKind
+	namespace string
+}
+
+// watches follow the names and versions of the objects in each place that has a resource.
+type watches struct {
+	mu      sync.Mutex
+	places  map[place]*watch
+	watched map[plan.Key]bool
+}
+
+type watch struct {
+	informer cache.SharedIndexInformer
+	stop     context.CancelFunc
+	// broken is true once the watch has failed, as it does without the right to list or watch.
+	broken atomic.Bool
+}
+
+// version is an object's resourceVersion, or empty if no watch knows it.
+func (w *watches) version(key plan.Key) string {
+	w.mu.Lock()
+	watch := w.places[place{key.GroupKind, key.Namespace}]
+	w.mu.Unlock()
+	if watch == nil || watch.broken.Load() {
+		return ""
+	}
+	if item, found, _ := watch.informer.GetStore().GetByKey(cache.NewObjectName(key.Namespace, key.Name).String()); found {
+		return item.(*metav1.PartialObjectMetadata).ResourceVersion
+	}
+	return ""
+}
+
+// Watch calls changed whenever one of the resources does, until ctx ends or Watch is called again.
+// With retry it also starts anew the watches that have failed.
+func (t *Target) Watch(ctx context.Context, resources []config.Resource, retry bool, changed func()) {
+	w := &t.watches
+	watched, wanted := map[plan.Key]bool{}, map[place]config.ObjectRef{}
+	for _, r := range resources {
+		key := plan.KeyOf(r.ObjectRef)
+		watched[key], wanted[place{key.GroupKind, key.Namespace}] = true, r.ObjectRef
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.watched = watched
+	places := map[place]*watch{}
+	for at, running := range w.places {
+		if _, still := wanted[at]; still && (!retry || !running.broken.Load()) {
+			places[at] = running
+		} else {
+			running.stop()
+		}
+	}
+	for at, ref := range wanted {
+		if places[at] != nil {
+			continue
+		}
+		if mapping, err := t.served(ref); err == nil { // A kind that is not served yet is watched from a later pass.
+			places[at] = t.startWatch(ctx, mapping.Resource, at, changed)
+		}
+	}
+	w.places = places
+}
+
+func (t *Target) startWatch(ctx context.Context, resource schema.GroupVersionResource, at place, changed func()) *watch {
+	w := &watch{informer: metadatainformer.NewFilteredMetadataInformer(t.metadata, resource, at.namespace, 0, nil, nil).Informer()}
+	ctx, w.stop = context.WithCancel(ctx)
+	notice := func(item any) {
+		name, _ := cache.DeletionHandlingObjectToName(item)
+		t.watches.mu.Lock()
+		ours := t.watches.watched[plan.Key{GroupKind: at.kind, NamespacedName: types.NamespacedName(name)}]
+		t.watches.mu.Unlock()
+		if ours {
+			changed()
+		}
+	}
+	// These three fail only on an informer that has started.
+	_ = w.informer.SetTransform(func(item any) (any, error) {
+		if o, ok := item.(*metav1.PartialObjectMetadata); ok {
+			o.ObjectMeta = metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, ResourceVersion: o.ResourceVersion}
+		}
+		return item, nil
+	})
+	_ = w.informer.SetWatchErrorHandler(func(*cache.Reflector, error) { w.broken.Store(true) })
+	_, _ = w.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: notice, DeleteFunc: notice, UpdateFunc: func(_, item any) { notice(item) }})
+	go w.informer.RunWithContext(ctx)
+	return w
+}
+
+// Keep forgets all objects but the given ones.
+func (t *Target) Keep(keys map[plan.Key]bool) {
+	maps.DeleteFunc(t.seen, func(key plan.Key, _ *unstructured.Unstructured) bool { return !keys[key] })
+	maps.DeleteFunc(t.tried, func(key plan.Key, _ []trial) bool { return !keys[key] })
+}

@@ -1,0 +1,291 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/decide"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+	"github.com/perch-delivery/perch/delivery/internal/release"
+	"github.com/perch-delivery/perch/delivery/internal/target"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// observation reads one Delivery's World. Its own objects are read through the target; what surrounds them, with Perch's rights.
+type observation struct {
+	decide.World
+	target *target.Target
+	// release is nil unless the Delivery has a chart.
+	release *release.Release
+	// cached may lag, and live does not.
+	cached, live client.Reader
+	terms        target.Terms
+	// planOnly is true for a user's plan of a folder, which needs no runs or pods.
+	planOnly bool
+}
+
+func (o *observation) head() *config.DeliveredRevision {
+	if history := o.Delivery.Status.History; len(history) > 0 {
+		return &history[0]
+	}
+	return nil
+}
+
+// fail records why there is no plan, unless an earlier cause is known.
+func (o *observation) fail(err error) {
+	if o.Failure != nil {
+		return
+	}
+	known, ok := errors.AsType[*decide.Failure](err)
+	switch {
+	case ok:
+		o.Failure = &decide.Failure{Reason: known.Reason, Message: o.Mask.Text(known.Message)}
+	case apierrors.IsForbidden(err) && !o.planOnly:
+		o.Failure = &decide.Failure{Reason: config.ReasonForbidden, Message: fmt.Sprintf(
+			"%s. Grant that to ServiceAccount %s, or take the object out of the source", o.Mask.Text(err.Error()), o.Delivery.Spec.ServiceAccountName)}
+	default:
+		o.Failure = &decide.Failure{Reason: config.ReasonDryRunFailed, Message: o.Mask.Text(err.Error())}
+	}
+	o.Wanted, o.Applied = nil, nil
+}
+
+// observe tries the wanted revision, and the applied one if that is another. Either may be nil.
+func (o *observation) observe(ctx context.Context, wanted, applied *rendered) (err error) {
+	for _, r := range []*rendered{wanted, applied} {
+		if r != nil {
+			o.Mask.Values = append(o.Mask.Values, r.Secrets...)
+		}
+	}
+	head := o.head()
+	o.Mask.Live = o.Delivery.Spec.Decryption != nil && wanted != nil && head != nil && head.Content != wanted.Content && applied == nil
+	if o.Inventory, err = o.target.Read(ctx, o.Delivery.Status.Resources); err != nil {
+		o.Unread = true
+		o.fail(err)
+	}
+	if o.Failure == nil {
+		if err := o.tryRevisions(ctx, wanted, applied); apierrors.IsConflict(err) || ctx.Err() != nil {
+			return err
+		} else if err != nil {
+			o.fail(err)
+		}
+	}
+	return errors.Join(o.readClaims(ctx), o.readRollouts(ctx), o.readPods(ctx))
+}
+
+func (o *observation) tryRevisions(ctx context.Context, wanted, applied *rendered) (err error) {
+	if o.terms.Holds, err = plan.NewHolds(o.Delivery.Spec.Ignore); err != nil {
+		return failure(config.ReasonRenderFailed, err)
+	}
+	o.terms.Known = map[plan.Key]bool{}
+	for _, r := range o.Delivery.Status.Resources {
+		o.terms.Known[plan.KeyOf(r.ObjectRef)] = true
+	}
+	if o.release != nil {
+		if err := o.release.Read(ctx); err != nil {
+			return err
+		}
+	}
+	if o.Wanted, err = o.tryWanted(ctx, wanted); err != nil {
+		return err
+	}
+	if o.Workloads, err = o.target.Neighbours(ctx, o.Wanted.Objects); err != nil {
+		return err
+	}
+	// With automatic sync the applied revision is about to be replaced, and its drift is not worth the delay.
+	head, spec := o.head(), o.Delivery.Spec
+	if !o.planOnly && head != nil && head.Content != wanted.Content && (spec.Sync != config.SyncAutomatic || o.Delivery.Status.Sync == config.SyncOutOfSync) {
+		o.Applied = o.tryApplied(ctx, applied)
+	}
+	return nil
+}
+
+func (o *observation) tryWanted(ctx context.Context, r *rendered) (revision *plan.Revision, err error) {
+	revision = &plan.Revision{Revision: r.revision, Commit: r.blame(o.Delivery.Status.History), Content: r.Content}
+	for _, ref := range r.Skipped {
+		revision.Encrypted = append(revision.Encrypted, o.target.Place(ref))
+	}
+	if o.release == nil {
+		revision.Objects, err = o.try(ctx, r.Objects)
+		return revision, err
+	}
+	rendering, err := o.release.Render(ctx, r.chart, o.head())
+	if err != nil {
+		return nil, failure(config.ReasonRenderFailed, fmt.Errorf("%s: %w", decide.Describe(revision.Commit), err))
+	}
+	revision.Release = &rendering.Release
+	crds, err := o.try(ctx, rendering.CRDs)
+	if err != nil {
+		return nil, err
+	}
+	for _, crd := range crds {
+		if crd.Live == nil {
+			revision.Release.CRDs = append(revision.Release.CRDs, crd.ObjectRef)
+		}
+	}
+	o.terms.Coming = slices.Concat(rendering.CRDs, rendering.Hooks)
+	if revision.Objects, err = o.try(ctx, rendering.Objects); err != nil {
+		return nil, err
+	}
+	return revision, o.target.MayRun(ctx, rendering.Hooks, slices.Concat(rendering.CRDs, rendering.Objects))
+}
+
+// tryApplied returns nil if it cannot tell. That only leaves drift unseen until the newer revision is applied.
+func (o *observation) tryApplied(ctx context.Context, r *rendered) *plan.Revision {
+	head := o.head()
+	revision := &plan.Revision{Revision: head.Revision, Commit: head.Commit, Content: head.Content}
+	var objects []*unstructured.Unstructured
+	if o.release != nil {
+		if rendering, _ := o.release.Deployed(head); rendering != nil {
+			objects, revision.Release = rendering.Objects, &rendering.Release
+		}
+	} else if r != nil {
+		objects = r.Objects
+	}
+	var err error
+	if revision.Objects, err = o.try(ctx, objects); err != nil || len(objects) == 0 {
+		return nil
+	}
+	return revision
+}
+
+func (o *observation) try(ctx context.Context, rendered []*unstructured.Unstructured) ([]plan.Object, error) {
+	prepared, err := o.target.Prepare(rendered, o.terms.Coming)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.readAutoscalers(ctx, prepared); err != nil {
+		return nil, err
+	}
+	objects, err := o.target.Try(ctx, prepared, o.terms)
+	if err != nil {
+		// The API server may quote the Secret that it refuses.
+		o.Mask = o.Mask.With(prepared)
+	}
+	return objects, err
+}
+
+func namespacesOf[T any](items []T, namespace func(T) string) []string {
+	set := map[string]bool{}
+	for _, item := range items {
+		set[namespace(item)] = true
+	}
+	delete(set, "")
+	return slices.Sorted(maps.Keys(set))
+}
+
+// list treats a kind that the cluster lacks as having no objects.
+func list(ctx context.Context, from client.Reader, into client.ObjectList, namespace string) error {
+	if err := from.List(ctx, into, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); !meta.IsNoMatchError(err) {
+		return err
+	}
+	return nil
+}
+
+// readAutoscalers counts those that the revision brings too, so that its first apply does not reset the count.
+func (o *observation) readAutoscalers(ctx context.Context, prepared []*unstructured.Unstructured) error {
+	var autoscalers []autoscalingv2.HorizontalPodAutoscaler
+	for _, namespace := range namespacesOf(prepared, (*unstructured.Unstructured).GetNamespace) {
+		var found autoscalingv2.HorizontalPodAutoscalerList
+		if err := list(ctx, o.cached, &found, namespace); err != nil {
+			return err
+		}
+		autoscalers = append(autoscalers, found.Items...)
+	}
+	for _, u := range prepared {
+		var coming autoscalingv2.HorizontalPodAutoscaler
+		if u.GetKind() == "HorizontalPodAutoscaler" && runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &coming) == nil {
+			autoscalers = append(autoscalers, coming)
+		}
+	}
+	for _, a := range autoscalers {
+		scaled := a.Spec.ScaleTargetRef
+		o.terms.Autoscaled[plan.Key{
+			GroupKind:      schema.FromAPIVersionAndKind(scaled.APIVersion, scaled.Kind).GroupKind(),
+			NamespacedName: types.NamespacedName{Namespace: a.Namespace, Name: scaled.Name},
+		}] = true
+	}
+	return nil
+}
+
+// readClaims looks only at the Delivery's own namespace for a user who may see no more.
+func (o *observation) readClaims(ctx context.Context) error {
+	var all config.DeliveryList
+	err := list(ctx, o.cached, &all, "")
+	if apierrors.IsForbidden(err) {
+		err = list(ctx, o.cached, &all, o.Delivery.Namespace)
+	}
+	o.Claims = map[plan.Key]string{}
+	for _, other := range all.Items {
+		for _, r := range other.Status.Resources {
+			if !r.Obsolete && client.ObjectKeyFromObject(&other) != client.ObjectKeyFromObject(o.Delivery) {
+				o.Claims[plan.KeyOf(r.ObjectRef)] = other.Namespace + "/" + other.Name
+			}
+		}
+	}
+	return err
+}
+
+// readRollouts reads live while a verdict is open: a policy from before the last apply would give the wrong one.
+// It comes after the objects, since admission marks a policy before its Deployment changes.
+func (o *observation) readRollouts(ctx context.Context) error {
+	namespaces := namespacesOf(o.Delivery.Status.Resources, func(r config.Resource) string { return r.Namespace })
+	if o.Wanted != nil {
+		namespaces = namespacesOf(slices.Concat(namespaces, namespacesOf(o.Wanted.Objects, func(o plan.Object) string { return o.Namespace })), func(name string) string { return name })
+	}
+	open := o.head() != nil && o.head().Health != config.HealthHealthy
+	for _, live := range o.Inventory {
+		open = open || live.GetAnnotations()[stamp.Origin] != ""
+	}
+	from := o.cached
+	if open {
+		from = o.live
+	}
+	o.Policies = map[types.NamespacedName]*config.RolloutPolicy{}
+	for _, namespace := range namespaces {
+		var policies config.RolloutPolicyList
+		var runs config.RolloutRunList
+		if err := list(ctx, from, &policies, namespace); err != nil {
+			return err
+		}
+		for i := range policies.Items {
+			o.Policies[client.ObjectKeyFromObject(&policies.Items[i])] = &policies.Items[i]
+		}
+		if open && len(policies.Items) > 0 && !o.planOnly {
+			if err := list(ctx, o.live, &runs, namespace); err != nil {
+				return err
+			}
+			o.Runs = append(o.Runs, runs.Items...)
+		}
+	}
+	return nil
+}
+
+func (o *observation) readPods(ctx context.Context) error {
+	for _, namespace := range namespacesOf(o.Delivery.Status.Resources, func(r config.Resource) string {
+		if key := plan.KeyOf(r.ObjectRef); o.Delivery.Spec.Prune && !o.planOnly && r.Obsolete && key.Group == "" && o.Inventory[key] != nil {
+			return r.Namespace
+		}
+		return ""
+	}) {
+		var pods corev1.PodList
+		if err := list(ctx, o.live, &pods, namespace); err != nil {
+			return err
+		}
+		o.Pods = append(o.Pods, pods.Items...)
+	}
+	return nil
+}

@@ -1,0 +1,89 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/decide"
+	"github.com/perch-delivery/perch/delivery/internal/fetch"
+)
+
+const (
+	defaultInterval = time.Minute
+	// retryAfter is the longest wait before a failure is looked at again.
+	retryAfter = 15 * time.Second
+	// soon is when to look again after a write.
+	soon = 50 * time.Millisecond
+)
+
+type reconciler struct {
+	// client reads from the cache; live does not. Neither ever writes a Delivery's objects.
+	client  client.Client
+	live    client.Reader
+	cluster *rest.Config
+	events  events.EventRecorder
+	clock   clock.Clock
+	fetcher *fetch.Client
+	// life ends the watches with the process, and wake is how they ask for a pass.
+	life context.Context //nolint:containedctx // Watches outlive the pass that starts them.
+	wake chan event.GenericEvent
+
+	mu       sync.Mutex
+	sessions map[types.NamespacedName]*session
+}
+
+// Reconcile observes a Delivery, decides and acts. It reads the Delivery live: its status says what may be pruned.
+func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	d := &config.Delivery{}
+	if err := r.live.Get(ctx, req.NamespacedName, d); apierrors.IsNotFound(err) || d.DeletionTimestamp != nil {
+		r.endSession(req.NamespacedName)
+		return reconcile.Result{}, nil
+	} else if err != nil {
+		return reconcile.Result{}, err
+	}
+	s, err := r.sessionOf(d)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	polled := s.poll(ctx, r.fetcher, d, r.clock.Now())
+	s.target.Watch(s.life, d.Status.Resources, polled, s.changed)
+
+	o := s.observation(d, r.client, r.live)
+	if err = o.observe(ctx, s.wanted, s.applied); err != nil {
+		return again(err)
+	}
+	o.Now = r.clock.Now()
+	o.Tired = s.effort.TokensAt(o.Now) < 1
+	s.tidy(o)
+	decision := decide.Decide(&o.World)
+	if err := r.act(ctx, s, o, decision); err != nil {
+		return again(err)
+	}
+	if decision.Sync != nil {
+		return reconcile.Result{RequeueAfter: soon}, nil
+	}
+	next := max(s.nextPoll(d).Sub(r.clock.Now()), soon)
+	if o.Failure != nil {
+		next = min(next, retryAfter)
+	}
+	return reconcile.Result{RequeueAfter: min(next, cmp.Or(decision.Recheck, next))}, nil
+}
+
+func again(err error) (reconcile.Result, error) {
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return reconcile.Result{RequeueAfter: soon}, nil
+	}
+	return reconcile.Result{}, err
+}

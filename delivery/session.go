@@ -1,0 +1,152 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"time"
+
+	"golang.org/x/time/rate"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/decide"
+	"github.com/perch-delivery/perch/delivery/internal/fetch"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+	"github.com/perch-delivery/perch/delivery/internal/release"
+	"github.com/perch-delivery/perch/delivery/internal/target"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// session is what is kept in memory of one Delivery. All of it can be read again.
+type session struct {
+	uid     types.UID
+	account string
+	target  *target.Target
+	release *release.Release
+	// life ends the watches with the session, and changed asks for a pass.
+	life    context.Context //nolint:containedctx // Watches outlive the pass that starts them.
+	end     context.CancelFunc
+	changed func()
+	// effort limits repairs and retries.
+	effort *rate.Limiter
+
+	// wanted is the last revision that could be rendered, and failure what has gone wrong since.
+	wanted, applied *rendered
+	failure         *decide.Failure
+	// polledAt is when the source was polled, for the recipe and the refresh request.
+	polledAt time.Time
+	recipe   config.DeliverySpec
+	refresh  string
+}
+
+// Ten repairs at once, and then one in three seconds.
+const (
+	effortBurst = 10
+	effortEvery = 3 * time.Second
+)
+
+// newTarget acts as the Delivery's ServiceAccount.
+func (r *reconciler) newTarget(d *config.Delivery) (*target.Target, error) {
+	cluster := rest.CopyConfig(r.cluster)
+	cluster.Impersonate = rest.ImpersonationConfig{UserName: "system:serviceaccount:" + d.Namespace + ":" + d.Spec.ServiceAccountName}
+	return target.New(cluster, r.client.RESTMapper(), d)
+}
+
+func (r *reconciler) sessionOf(d *config.Delivery) (*session, error) {
+	key := client.ObjectKeyFromObject(d)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s := r.sessions[key]; s != nil {
+		if s.uid == d.UID && s.account == d.Spec.ServiceAccountName {
+			return s, nil
+		}
+		s.end()
+	}
+	t, err := r.newTarget(d)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{uid: d.UID, account: d.Spec.ServiceAccountName, target: t, effort: rate.NewLimiter(rate.Every(effortEvery), effortBurst)}
+	s.life, s.end = context.WithCancel(r.life)
+	s.changed = func() {
+		select {
+		case r.wake <- event.GenericEvent{Object: &config.Delivery{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}}:
+		case <-s.life.Done():
+		}
+	}
+	r.sessions[key] = s
+	return s, nil
+}
+
+func (r *reconciler) endSession(key types.NamespacedName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s := r.sessions[key]; s != nil {
+		s.end()
+		delete(r.sessions, key)
+	}
+}
+
+func (s *session) nextPoll(d *config.Delivery) time.Time {
+	interval := cmp.Or(d.Spec.Interval.Get(), defaultInterval)
+	if s.failure != nil && s.failure.Reason == config.ReasonSourceFailed {
+		interval = min(interval, retryAfter)
+	}
+	return s.polledAt.Add(interval)
+}
+
+// poll asks the source for its revision if that is due, and reports whether it was.
+func (s *session) poll(ctx context.Context, fetcher *fetch.Client, d *config.Delivery, now time.Time) bool {
+	recipe, refresh := recipeOf(d.Spec), d.Annotations[stamp.Refresh]
+	if now.Before(s.nextPoll(d)) && refresh == s.refresh && reflect.DeepEqual(recipe, s.recipe) {
+		return false
+	}
+	if d.Spec.Helm != nil && (s.release == nil || refresh != s.refresh) {
+		s.release = release.New(s.target, d) // A chart may look things up in the cluster.
+	}
+	s.polledAt, s.recipe, s.refresh = now, recipe, refresh
+	last, source := s.wanted, reader{fetcher, s.target.Secret, d.Spec}
+	next, failure := source.poll(ctx, last)
+	if s.failure = failure; failure != nil {
+		return true
+	}
+	s.wanted = next
+	if history := d.Status.History; len(history) > 0 {
+		s.applied = source.applied(ctx, history[0], next, last, s.applied)
+	}
+	return true
+}
+
+// applied finds the rendering of the history's head among those at hand, or makes it again. It is nil if the spec has changed too much for that.
+func (r reader) applied(ctx context.Context, head config.DeliveredRevision, atHand ...*rendered) *rendered {
+	for _, candidate := range atHand {
+		if candidate != nil && candidate.Content == head.Content {
+			return candidate
+		}
+	}
+	if again, _ := r.read(ctx, position{SourceRevision: head.Revision}, nil); again != nil && again.Content == head.Content {
+		return again
+	}
+	return nil
+}
+
+func (s *session) observation(d *config.Delivery, cached, live client.Reader) *observation {
+	return &observation{World: decide.World{Delivery: d, Refresh: s.refresh, Failure: s.failure}, target: s.target, release: s.release, cached: cached, live: live}
+}
+
+// tidy lets go of the objects that no revision has any more.
+func (s *session) tidy(o *observation) {
+	if o.Wanted == nil {
+		return
+	}
+	keys := o.Wanted.Keys()
+	for _, r := range o.Delivery.Status.Resources {
+		keys[plan.KeyOf(r.ObjectRef)] = true
+	}
+	s.target.Keep(keys)
+}
