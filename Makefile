@@ -64,6 +64,10 @@ bench-rollback:
 bench-scale:
 	go run ./e2e/bench/scale $(SCALE)
 
+.PHONY: bench-delivery
+bench-delivery:
+	go run ./e2e/bench/delivery
+
 generate:
 	$(CONTROLLER_GEN) object crd:allowDangerousTypes=true paths=./config/... output:crd:dir=deploy/chart/crds
 	go run ./internal/apidoc docs/api.md

@@ -29,6 +29,7 @@ rules:
 // A Write is a request to change something, whether or not it did.
 type Write struct {
 	Verb     string
+	URI      string                                     `json:"requestURI"`
 	Received time.Time                                  `json:"requestReceivedTimestamp"`
 	Object   struct{ Resource, Namespace, Name string } `json:"objectRef"`
 }

@@ -1,0 +1,217 @@
+// Command delivery measures, in the lab, how long a commit takes from its webhook to the cluster, and drift to be repaired.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/internal/rig"
+	"github.com/perch-delivery/perch/e2e/lab"
+	"github.com/perch-delivery/perch/internal/sourcetest"
+)
+
+var rounds = flag.Int("rounds", 5, "how many commits and hand edits to time at each size")
+
+const (
+	applyTarget  = 2 * time.Second
+	repairTarget = 5 * time.Second
+	// growthTarget is "about ten times".
+	growthTarget = 12
+	token        = "the-webhook-token"
+)
+
+func main() {
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+type bench struct {
+	*rig.Stage
+	git       *sourcetest.Git
+	deliverer *rig.Deliverer
+}
+
+func run(ctx context.Context) (err error) {
+	var b bench
+	if b.Stage, err = rig.NewStage(ctx, lab.Options{}); err != nil {
+		return err
+	}
+	defer b.Stop()
+	if b.git, err = sourcetest.StartGit(filepath.Dir(b.Binary)); err != nil {
+		return err
+	}
+	defer b.git.Close()
+	if b.deliverer, err = rig.StartDeliverer(ctx, b.Cluster, b.Binary); err != nil {
+		return err
+	}
+	fmt.Println("| Objects | Webhook to applied, median (range) | Hand edit to repaired, median (range) |\n|---|---|---|")
+	var medians []time.Duration
+	var misses []error
+	for _, objects := range []int{100, 1000} {
+		applied, repaired, err := b.measure(ctx, objects)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("| %d | %s | %s |\n", objects, applied, repaired)
+		medians = append(medians, applied.median())
+		if slices.Max(repaired) > repairTarget {
+			misses = append(misses, fmt.Errorf("a repair among %d objects took over %s", objects, repairTarget))
+		}
+	}
+	growth := float64(medians[1]) / float64(medians[0])
+	fmt.Printf("\nTen times the objects take %.1f times as long.\n", growth)
+	if medians[0] > applyTarget || growth > growthTarget {
+		misses = append(misses, fmt.Errorf("100 objects should take under %s, and 1,000 at most %d times as long", applyTarget, growthTarget))
+	}
+	return errors.Join(misses...)
+}
+
+type times []time.Duration
+
+func (t times) median() time.Duration { return slices.Sorted(slices.Values(t))[len(t)/2] }
+
+func (t times) String() string {
+	return fmt.Sprintf("%.2f s (%.2f to %.2f)", t.median().Seconds(), slices.Min(t).Seconds(), slices.Max(t).Seconds())
+}
+
+// manifests are a file for each five objects: a Deployment with no pods, its Service, two ConfigMaps and a Secret. Each has the round in it.
+func manifests(objects, round int) map[string]string {
+	const app = `apiVersion: apps/v1
+kind: Deployment
+metadata: {name: NAME}
+spec:
+  replicas: 0
+  selector: {matchLabels: {app: NAME}}
+  template: {metadata: {labels: {app: NAME}}, spec: {containers: [{name: app, image: "demo:vROUND", envFrom: [{configMapRef: {name: NAME}}]}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: NAME, labels: {round: "ROUND"}}, spec: {selector: {app: NAME}, ports: [{port: 80}]}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: NAME}, data: {round: "ROUND"}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: NAME-flags}, data: {round: "ROUND"}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: NAME}, stringData: {round: "ROUND"}}
+`
+	files := map[string]string{}
+	for i := range objects / 5 {
+		name := fmt.Sprint("app-", i)
+		files[name+".yaml"] = strings.NewReplacer("NAME", name, "ROUND", fmt.Sprint(round)).Replace(app)
+	}
+	return files
+}
+
+func (b bench) deliver(ctx context.Context, namespace, url string) error {
+	named := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: namespace, Name: name} }
+	for _, object := range slices.Concat([]client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}}, rig.Deployer(namespace), []client.Object{
+		&corev1.Secret{ObjectMeta: named("git"), Data: b.git.Secret()},
+		&corev1.Secret{ObjectMeta: named("webhook"), StringData: map[string]string{"token": token}},
+		&config.Delivery{ObjectMeta: named("shop"), Spec: config.DeliverySpec{
+			ServiceAccountName: "deployer", Source: config.Source{Git: &config.GitSource{URL: url, SecretName: "git"}},
+			Sync: config.SyncAutomatic, SelfHeal: true, Interval: config.NewDuration(time.Hour), Webhook: &config.DeliveryWebhook{SecretName: "webhook"},
+		}},
+	}) {
+		if err := b.Client.Create(ctx, object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// await watches one object until it meets a condition.
+func await[T client.Object](ctx context.Context, c client.WithWatch, list client.ObjectList, key client.ObjectKey, met func(T) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	watcher, err := c.Watch(ctx, list, client.InNamespace(key.Namespace), client.MatchingFields{"metadata.name": key.Name})
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	for event := range watcher.ResultChan() {
+		if event.Type != watch.Error && met(event.Object.(T)) {
+			return nil
+		}
+	}
+	return fmt.Errorf("waited in vain on %s", key)
+}
+
+func (b bench) awaitCommit(ctx context.Context, namespace, commit string, healths ...config.Health) error {
+	return await(ctx, b.Client, &config.DeliveryList{}, client.ObjectKey{Namespace: namespace, Name: "shop"}, func(d *config.Delivery) bool {
+		return len(d.Status.History) > 0 && d.Status.History[0].Commit.ID == commit && slices.Contains(healths, d.Status.History[0].Health)
+	})
+}
+
+func (b bench) measure(ctx context.Context, objects int) (applied, repaired times, err error) {
+	namespace := fmt.Sprint("shop-", objects)
+	repo, err := b.git.NewRepo(namespace)
+	if err != nil {
+		return nil, nil, err
+	}
+	commit, err := repo.Commit("Add all", "", manifests(objects, 0))
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := errors.Join(b.deliver(ctx, namespace, repo.URL), b.awaitCommit(ctx, namespace, commit, config.HealthHealthy)); err != nil {
+		return nil, nil, err
+	}
+	for round := 1; round <= *rounds; round++ {
+		if commit, err = repo.Commit("Change all", "", manifests(objects, round)); err != nil {
+			return nil, nil, err
+		}
+		apply, err := b.timeApply(ctx, namespace, commit)
+		if err != nil {
+			return nil, nil, err
+		}
+		repair, err := b.timeRepair(ctx, namespace, round)
+		if err != nil {
+			return nil, nil, err
+		}
+		applied, repaired = append(applied, apply), append(repaired, repair)
+	}
+	return applied, repaired, nil
+}
+
+// timeApply ends when the status says that every object is applied. It then waits until all is healthy.
+func (b bench) timeApply(ctx context.Context, namespace, commit string) (time.Duration, error) {
+	start := time.Now()
+	if code, err := b.deliverer.Notify(ctx, namespace, "shop", token); code != http.StatusAccepted {
+		return 0, errors.Join(fmt.Errorf("the webhook answered %d", code), err)
+	}
+	if err := b.awaitCommit(ctx, namespace, commit, config.HealthProgressing, config.HealthHealthy); err != nil {
+		return 0, err
+	}
+	return time.Since(start), b.awaitCommit(ctx, namespace, commit, config.HealthHealthy)
+}
+
+func (b bench) timeRepair(ctx context.Context, namespace string, round int) (time.Duration, error) {
+	start := time.Now()
+	edited := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "app-0"}}
+	if err := b.Client.Patch(ctx, edited, client.RawPatch(types.MergePatchType, []byte(`{"data": {"round": "by hand"}}`))); err != nil {
+		return 0, err
+	}
+	err := await(ctx, b.Client, &corev1.ConfigMapList{}, client.ObjectKeyFromObject(edited), func(c *corev1.ConfigMap) bool {
+		return c.Data["round"] == fmt.Sprint(round)
+	})
+	return time.Since(start), err
+}

@@ -1,0 +1,196 @@
+package delivering
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+// chart names its objects after the release, has a hook, and renders a random value.
+func (s *scenario) chart(version string) files {
+	s.app.Container().Image = "IMAGE"
+	app := strings.NewReplacer("IMAGE", "{{ .Values.image }}", "checkout", "{{ .Release.Name }}").Replace(s.yaml(append(s.app.Objects(), s.policy())...))
+	return files{
+		"Chart.yaml":         "apiVersion: v2\nname: shop\nversion: " + version + "\n",
+		"values.yaml":        "image: demo:v0\nextra: true\n",
+		"templates/app.yaml": app,
+		"templates/salt.yaml": `apiVersion: v1
+kind: Secret
+metadata: {name: {{ .Release.Name }}-salt}
+stringData: {salt: "{{ randAlphaNum 16 }}"}`,
+		"templates/extra.yaml": `{{- if .Values.extra }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Release.Name }}-extra}
+{{- end }}`,
+		"templates/hook.yaml": `apiVersion: v1
+kind: ConfigMap
+metadata: {name: hook, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
+data: {revision: "{{ .Release.Revision }}"}`,
+	}
+}
+
+type helmCommand func(ctx context.Context, args ...string) (string, error)
+
+func (s *scenario) helm(helm helmCommand, args ...string) string {
+	s.Helper()
+	out, err := helm(s.Context(), append(args, "-n", s.namespace)...)
+	s.must(err)
+	return out
+}
+
+func (s *scenario) helmHistory(release string) (statuses []string) {
+	s.Helper()
+	var history []struct{ Status string }
+	s.must(json.Unmarshal([]byte(s.helm(cluster.Helm, "history", release, "-o", "json")), &history))
+	for _, revision := range history {
+		statuses = append(statuses, revision.Status)
+	}
+	return statuses
+}
+
+func TestAHelm4ReleaseIsAdoptedUnderLoad(t *testing.T) { newScenario(t).adoptRelease(cluster.Helm) }
+func TestAHelm3ReleaseIsAdoptedUnderLoad(t *testing.T) { newScenario(t).adoptRelease(cluster.Helm3) }
+
+// adoptRelease takes the chart from a registry, and its values from Git.
+func (s *scenario) adoptRelease(helm helmCommand) {
+	chart, packaged := s.folder(s.chart("1.0.0")), s.TempDir()
+	s.helm(cluster.Helm, "package", chart, "-d", packaged)
+	s.helm(cluster.Helm, "push", filepath.Join(packaged, "shop-1.0.0.tgz"), "oci://"+registry.Host+"/"+s.namespace, "--plain-http")
+	s.commit("Add values", files{"prod.yaml": "image: demo:v1\n"})
+	s.helm(helm, "install", "checkout", chart, "-f", filepath.Join(s.repo.Dir, "prod.yaml"))
+	s.kubectl("wait", "rolloutpolicy/checkout", "--for=condition=Ready", "--timeout=2m")
+	load, start, salt := s.load(), time.Now(), s.field("secret/checkout-salt", ".data.salt")
+	release := func(name string) func(*config.DeliverySpec) {
+		return func(spec *config.DeliverySpec) {
+			spec.Source = s.ociSource("shop")
+			spec.Source.OCI.Semver = "1.x"
+			spec.Helm = &config.Helm{ReleaseName: name, ValuesSource: new(s.gitSource()), ValuesFiles: []string{"prod.yaml"}}
+		}
+	}
+
+	s.deliver(adopt, release(""))
+	s.awaitReason(config.ReasonRefused, "would duplicate", "set spec.helm.releaseName to checkout")
+	s.remove()
+	plan := s.deliver(release("checkout")).Status.Plan
+	equal(s, "the plan", []string{plan.Summary, fmt.Sprint(plan.Changes, plan.Refusals)}, []string{"adopt Helm release checkout, no changes", "[] []"})
+	s.noWrites(start)
+	s.edit(adopt)
+	d := s.awaitReason(config.ReasonHealthy)
+	equal(s, "the plan afterwards", d.Status.Plan.Summary, "no changes")
+	equal(s, "helm history", s.helmHistory("checkout"), []string{"deployed"})
+	equal(s, "the random value", s.field("secret/checkout-salt", ".data.salt"), salt)
+	equal(s, "pods started", s.podsStarted(), 2)
+
+	// From here on a commit is a Helm upgrade, hooks and all, and is judged.
+	commit := s.push("Release v2", files{"prod.yaml": "image: demo:v2\nextra: false\n"})
+	d = s.awaitHealthy(commit)
+	equal(s, "the run", []string{string(s.run(1).Status.Phase), s.run(1).Spec.Origin.Commit.ID}, []string{"Promoted", commit})
+	equal(s, "the hook", s.field("configmap/hook", ".data.revision"), "2")
+	equal(s, "helm history", s.helmHistory("checkout"), []string{"superseded", "deployed"})
+	equal(s, "its number there", d.Status.History[0].HelmRevision, 2)
+	equal(s, "with prune off, the dropped object exists", s.exists("configmap/checkout-extra"), true)
+	equal(s, "the plan at the end", s.notify().Status.Plan.Summary, "no changes")
+	equal(s, "failed requests", len(load.Stop().Failures()), 0)
+}
+
+func smallChart(more files) files {
+	more["chart/Chart.yaml"] = "apiVersion: v2\nname: flags\nversion: 1.0.0\n"
+	more["chart/templates/flags.yaml"] = `{apiVersion: v1, kind: ConfigMap, metadata: {name: flags}, data: {value: {{ required "value is needed" .Values.value | quote }}}}`
+	return more
+}
+
+func fromSmallChart(spec *config.DeliverySpec) {
+	spec.Path, spec.Helm = "chart", &config.Helm{ValuesFiles: []string{"values.yaml"}}
+}
+
+func TestHelmRollbackIsDriftAndAHandEditNeedsNoUpgrade(t *testing.T) {
+	s := newScenario(t)
+	commit := s.commit("Add the chart", smallChart(files{"values.yaml": "value: one"}))
+	s.deliver(fromSmallChart)
+	s.awaitHealthy(commit)
+	commit = s.push("Change the value", files{"values.yaml": "value: two"})
+	s.awaitHealthy(commit)
+	s.contains(s.helm(cluster.Helm, "history", deliveryName), commit[:7], "release-bot")
+
+	s.helm(cluster.Helm, "rollback", deliveryName, "1")
+	d := s.await("drifted", func(d *config.Delivery) bool {
+		return d.Status.Sync == config.SyncDrifted && d.Status.Plan.HelmAction == "Upgrade"
+	})
+	equal(s, "the plan", outline(d.Status.Plan.Changes), []string{`Change ConfigMap/flags data.value: "one" -> "two";`})
+	s.edit(selfHeal)
+	s.awaitHealthy(commit)
+	s.kubectl("patch", "configmap/flags", "-p", `{"data": {"value": "by hand"}}`)
+	s.awaitField("configmap/flags", ".data.value", "two")
+	equal(s, "helm revisions", len(s.helmHistory(deliveryName)), 4)
+
+	start := time.Now()
+	s.push("Lose the value", files{"values.yaml": "other: two"})
+	s.awaitReason(config.ReasonRenderFailed, "templates/flags.yaml", "value is needed")
+	s.push("Add a hook elsewhere", files{"values.yaml": "value: three",
+		"chart/templates/hook.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: hook, namespace: default, annotations: {helm.sh/hook: post-upgrade}}}`})
+	s.awaitReason(config.ReasonForbidden, "hook ConfigMap default/hook")
+	s.noWrites(start)
+}
+
+func TestEncryptedValuesAreMaskedWhereverTheyLand(t *testing.T) {
+	s := newScenario(t)
+	encrypt := s.encrypter()
+	commit := s.commit("Add the chart", smallChart(files{"values.yaml": encrypt("value: old-hunter2")}))
+	s.approve(s.deliver(fromSmallChart, manual, decrypt).Status.Plan.ID)
+	s.awaitHealthy(commit)
+	equal(s, "the value", s.field("configmap/flags", ".data.value"), "old-hunter2")
+	s.push("Make it public", files{"values.yaml": "value: public"})
+	s.awaitChanges("Change ConfigMap/flags data.value: (masked) -> (masked);")
+	s.keepsSecret("old-hunter2")
+}
+
+func migration(image string) string {
+	return `apiVersion: batch/v1
+kind: Job
+metadata: {name: migrate, annotations: {helm.sh/hook: pre-upgrade}}
+spec: {backoffLimit: 0, template: {spec: {restartPolicy: Never, containers: [{name: migrate, image: "` + image + `"}]}}}
+`
+}
+
+func TestAFailedHookIsNotRunAgainUnasked(t *testing.T) {
+	s := newScenario(t)
+	commit := s.commit("Add the chart", smallChart(files{"values.yaml": "value: one"}))
+	s.deliver(fromSmallChart, selfHeal)
+	s.awaitHealthy(commit)
+	s.push("Migrate", files{"values.yaml": "value: two", "chart/templates/migrate.yaml": migration("demo:v1-exit3")})
+	s.awaitReason(config.ReasonApplyFailed, "migrate")
+	equal(s, "history", healths(s.notify()), []config.Health{config.HealthFailed, config.HealthHealthy})
+	equal(s, "helm history", s.helmHistory(deliveryName), []string{"deployed", "failed"})
+	equal(s, "the value", s.field("configmap/flags", ".data.value"), "one")
+	s.awaitHealthy(s.push("Mend the migration", files{"chart/templates/migrate.yaml": migration("demo:v1")}))
+	equal(s, "the value at the end", s.field("configmap/flags", ".data.value"), "two")
+}
+
+func TestAnUpgradeSurvivesACrash(t *testing.T) {
+	s := newSerialScenario(t)
+	commit := s.commit("Add the chart", smallChart(files{"chart/templates/migrate.yaml": migration("demo:v1-run4s"), "values.yaml": ""}))
+	withValue := func(value string) func(*config.DeliverySpec) {
+		return func(spec *config.DeliverySpec) {
+			spec.Path, spec.Helm = "chart", &config.Helm{Values: &runtime.RawExtension{Raw: []byte(`{"value": "` + value + `"}`)}}
+		}
+	}
+	s.deliver(withValue("one"))
+	s.awaitHealthy(commit)
+	s.edit(withValue("two"))
+	s.eventually("the hook", func() bool { return s.exists("job/migrate") })
+	deliverer.Kill()
+	equal(s, "helm history after the crash", s.helmHistory(deliveryName), []string{"deployed", "pending-upgrade"})
+	s.must(deliverer.Start())
+	equal(s, "history", healths(s.awaitHealthy(commit)), []config.Health{config.HealthHealthy, config.HealthHealthy})
+	equal(s, "the value", s.field("configmap/flags", ".data.value"), "two")
+	equal(s, "helm history", s.helmHistory(deliveryName), []string{"superseded", "failed", "deployed"})
+}

@@ -1,0 +1,136 @@
+package delivering
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/perch-delivery/perch/config"
+)
+
+func TestManualSyncAppliesOnlyThePlanThatWasApproved(t *testing.T) {
+	s := newScenario(t)
+	start := time.Now()
+	s.commit("Add flags", files{"flags.yaml": configMap("flags", "one")})
+	stale := s.deliver(manual).Status.Plan.ID
+	second := s.push("Change flags", files{"flags.yaml": configMap("flags", "two")})
+	d := s.approve(stale)
+	equal(s, "after a stale approval", []string{ready(d).Reason, d.Status.AppliedPlan}, []string{config.ReasonAwaitingApply, ""})
+	s.noWrites(start)
+	s.approve(d.Status.Plan.ID)
+	s.awaitHealthy(second)
+
+	// An approval serves once: the same drift again needs another.
+	for range 2 {
+		s.kubectl("patch", "configmap/flags", "-p", `{"data": {"value": "by hand"}}`)
+		s.awaitReason(config.ReasonDrifted)
+		d = s.notify()
+		equal(s, "the value before the approval", s.field("configmap/flags", ".data.value"), "by hand")
+		s.approve(d.Status.Plan.ID)
+		s.awaitChanges()
+	}
+}
+
+func TestGoingBackAndPausing(t *testing.T) {
+	s := newScenario(t)
+	first := s.commit("Add flags", files{"flags.yaml": configMap("flags", "one")})
+	s.deliver()
+	s.awaitHealthy(first)
+	d := s.awaitHealthy(s.push("Change flags", files{"flags.yaml": configMap("flags", "two")}))
+	s.edit(func(spec *config.DeliverySpec) { spec.Pinned = &d.Status.History[1].Revision })
+	s.contains(ready(s.awaitHealthy(first)).Message, "pinned")
+	third := s.push("Change flags again", files{"flags.yaml": configMap("flags", "three")})
+	equal(s, "while pinned", s.field("configmap/flags", ".data.value"), "one")
+
+	s.edit(func(spec *config.DeliverySpec) { spec.Pinned, spec.Paused, spec.HistoryLimit = nil, true, 3 })
+	s.awaitReason(config.ReasonPaused, third[:7])
+	equal(s, "while paused", s.field("configmap/flags", ".data.value"), "one")
+	s.edit(func(spec *config.DeliverySpec) { spec.Paused = false })
+	d = s.awaitHealthy(third)
+	equal(s, "the last revision's number, and how many are kept", []int{int(d.Status.History[0].Number), len(d.Status.History)}, []int{4, 3})
+}
+
+func TestAReplacementNeedsConsent(t *testing.T) {
+	s := newScenario(t)
+	frozen := func(value, annotations string) files {
+		return files{"frozen.yaml": fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: frozen, annotations: {%s}}, immutable: true, data: {value: %s}}", annotations, value)}
+	}
+	commit := s.commit("Add it", frozen("one", ""))
+	s.deliver()
+	s.awaitHealthy(commit)
+	commit = s.push("Change it", frozen("two", ""))
+	d := s.awaitReason(config.ReasonAwaitingApply, "deleted and created again")
+	equal(s, "the plan", outline(d.Status.Plan.Changes), []string{`Replace ConfigMap/frozen data.value: "one" -> "two";`})
+	s.approve(d.Status.Plan.ID)
+	s.awaitHealthy(commit)
+	s.awaitHealthy(s.push("Change it unasked", frozen("three", `perch.delivery/replace: "true"`)))
+	equal(s, "the value", s.field("configmap/frozen", ".data.value"), "three")
+}
+
+func TestPruneTouchesOnlyWhatTheDeliveryAppliedAndNothingNeeds(t *testing.T) {
+	s := newScenario(t)
+	const kept = `{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, annotations: {perch.delivery/prune: "false"}}}`
+	commit := s.commit("Add all", files{"stays.yaml": configMap("stays", "1"), "goes.yaml": configMap("goes", "1"),
+		"used.yaml": configMap("used", "1"), "remade.yaml": configMap("remade", "1"), "kept.yaml": kept})
+	s.deliver()
+	s.awaitHealthy(commit)
+	s.kubectl("create", "configmap", "stranger")
+	s.app.Deployment.Spec.Replicas = new(int32(1))
+	s.app.Container().EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "used"}}}}
+	s.create(s.app.Deployment)
+	s.awaitField("deployment/checkout", ".status.readyReplicas", "1")
+	names := func() string { return s.kubectl("get", "configmaps", "-o", "jsonpath={.items[*].metadata.name}") }
+
+	s.awaitHealthy(s.push("Drop most", files{"goes.yaml": "", "used.yaml": "", "remade.yaml": "", "kept.yaml": ""}))
+	equal(s, "with prune off", names(), "goes kept remade stays stranger used")
+	s.kubectl("delete", "configmap", "remade")
+	s.kubectl("create", "configmap", "remade")
+	s.edit(prune)
+	s.eventually("one to be pruned", func() bool { return !s.exists("configmap/goes") })
+	s.contains(fmt.Sprintf("%+v", s.field("delivery/shop", ".status.resources")), "kept while pod checkout-")
+	equal(s, "while a pod uses one", names(), "kept remade stays stranger used")
+	s.kubectl("delete", "deployment/checkout")
+	s.eventually("the other to be pruned", func() bool { return !s.exists("configmap/used") })
+
+	s.push("Drop all", files{"stays.yaml": "", "README.md": "Moved."})
+	s.approve(s.awaitReason(config.ReasonRefused, "renders no objects").Status.Plan.ID)
+	s.remove()
+	equal(s, "at the end", names(), "kept remade stays stranger")
+}
+
+func TestANamespaceAndACRDComeWithTheirObjects(t *testing.T) {
+	s := newScenario(t)
+	s.create(&rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: s.namespace}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "cluster-admin"},
+		Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: s.namespace, Name: "deployer"}},
+	})
+	all := strings.ReplaceAll(`{apiVersion: NS.example.com/v1, kind: Shelf, metadata: {name: top, namespace: NS-more}, spec: {height: 2}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: flags, namespace: NS-more}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: NS-more}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: shelves.NS.example.com}
+spec:
+  group: NS.example.com
+  scope: Namespaced
+  names: {kind: Shelf, plural: shelves}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+`, "NS", s.namespace)
+	commit := s.commit("Add all", files{"all.yaml": all})
+	s.deliver(prune)
+	equal(s, "the plan afterwards", s.awaitHealthy(commit).Status.Plan.Summary, "no changes")
+	shelves := "shelves." + s.namespace + ".example.com"
+	equal(s, "the shelf", s.kubectl("get", shelves, "-A", "-o", "jsonpath={.items[*].spec.height}"), "2")
+
+	s.awaitHealthy(s.push("Drop them", files{"all.yaml": configMap("flags", "on")}))
+	s.await("rid of two", func(d *config.Delivery) bool { return len(d.Status.Resources) == 3 })
+	equal(s, "the namespace and the CRD stay", []string{s.field("namespace/"+s.namespace+"-more", ".status.phase"), s.field("crd/"+shelves, ".spec.scope")}, []string{"Active", "Namespaced"})
+}
