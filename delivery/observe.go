@@ -90,7 +90,7 @@ func (o *observation) tryRevisions(ctx context.Context, wanted, applied *rendere
 	if o.terms.Holds, err = plan.NewHolds(o.Delivery.Spec.Ignore); err != nil {
 		return failure(config.ReasonRenderFailed, err)
 	}
-	o.terms.Known = map[plan.Key]bool{}
+	o.terms.Known, o.terms.Resuming = map[plan.Key]bool{}, o.head() != nil && o.head().Health == config.HealthApplying
 	for _, r := range o.Delivery.Status.Resources {
 		o.terms.Known[plan.KeyOf(r.ObjectRef)] = true
 	}

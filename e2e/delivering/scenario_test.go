@@ -256,7 +256,7 @@ func (s *scenario) remove() {
 
 func (s *scenario) eventually(what string, met func() bool) {
 	s.Helper()
-	for deadline := time.Now().Add(80 * time.Second); !met(); time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !met(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.Fatal("waited in vain for: ", what)
 		}

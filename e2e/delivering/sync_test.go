@@ -111,7 +111,7 @@ func TestANamespaceAndACRDComeWithTheirObjects(t *testing.T) {
 	})
 	all := strings.ReplaceAll(`{apiVersion: NS.example.com/v1, kind: Shelf, metadata: {name: top, namespace: NS-more}, spec: {height: 2}}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: flags, namespace: NS-more}}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: flags, namespace: NS-more}, data: {a: b}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: NS-more}}
 ---

@@ -76,7 +76,7 @@ func (h Holds) Payload(source, live *unstructured.Unstructured) (payload *unstru
 // Compare fills in the object's differences. Unless it is being taken over, fields added by hand count as such.
 func (h Holds) Compare(o *Object, manager string) {
 	held := h.Of(o.Key())
-	if !o.Takeover && ownership.Applied(o.Live, manager) {
+	if !o.Takeover && ownership.Applied(o.After, manager) {
 		o.After, o.ByHand = withoutHandAdded(o.After, held)
 	}
 	before, after := atRest(o.Live), atRest(o.After)

@@ -55,7 +55,7 @@ func (s Surroundings) Spared(d *config.Delivery, key Key) string {
 	case s.Claims[key] != "":
 		return "Delivery " + s.Claims[key] + " has it now"
 	case !appliedBy(d, live):
-		return "it is not the object that this Delivery applied"
+		return "this Delivery owns no field of it, so it may be someone else's"
 	case annotations[stamp.Prune] == "false", annotations["helm.sh/resource-policy"] == "keep":
 		return "an annotation says to keep it"
 	}

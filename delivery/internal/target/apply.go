@@ -97,7 +97,7 @@ func (t *Target) write(ctx context.Context, o plan.Object, terms Terms) (err err
 	case o.Takeover:
 		live, err = t.setManagers(ctx, live, ownership.WithoutPredecessors(o.After, t.Manager))
 	case o.ByHand != nil:
-		live, err = t.setManagers(ctx, live, ownership.Taking(live, t.Manager, o.ByHand))
+		live, err = t.setManagers(ctx, live, ownership.Taking(o.After, t.Manager, o.ByHand))
 	}
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func (t *Target) write(ctx context.Context, o plan.Object, terms Terms) (err err
 		}
 	}
 	t.remember(o.ObjectRef, live)
-	t.note(plan.Object{ObjectRef: o.ObjectRef, Source: o.Source, Live: live, After: live}, Terms{Holds: terms.Holds, Known: map[plan.Key]bool{o.Key(): true}})
+	t.note(plan.Object{ObjectRef: o.ObjectRef, Source: o.Source, Live: live, After: live}, terms, true)
 	return nil
 }
 

@@ -28,8 +28,15 @@ type Terms struct {
 	plan.Holds
 	// Known are the objects that are the Delivery's already.
 	Known map[plan.Key]bool
+	// Resuming is true if the last sync broke off, so that some of those may not be taken over yet.
+	Resuming bool
 	// Coming are further objects that will exist first.
 	Coming []*unstructured.Unstructured
+}
+
+// owns reports whether a live object needs no taking over. It may have lost every field to a hand edit.
+func (t *Target) owns(o *plan.Object, terms Terms) bool {
+	return terms.Known[o.Key()] && (!terms.Resuming || o.Live == nil || ownership.Applied(o.Live, t.Manager))
 }
 
 // definition is what a CRD says of its kind.
@@ -168,7 +175,7 @@ func immutable(refusal error) bool {
 type trial struct {
 	plan.Object
 	held  []fields.Path
-	known bool
+	owned bool
 }
 
 // maxTrials is two: one for the applied revision, and one for the revision that waits.
@@ -179,7 +186,7 @@ func (t *Target) recall(o *plan.Object, terms Terms) bool {
 	defer t.mu.Unlock()
 	for _, last := range t.tried[o.Key()] {
 		same := last.Live == o.Live || last.Live != nil && o.Live != nil && last.Live.GetResourceVersion() == o.Live.GetResourceVersion()
-		if same && last.known == terms.Known[o.Key()] && reflect.DeepEqual(last.held, terms.Of(o.Key())) && reflect.DeepEqual(last.Source, o.Source) {
+		if same && last.owned == t.owns(o, terms) && reflect.DeepEqual(last.held, terms.Of(o.Key())) && reflect.DeepEqual(last.Source, o.Source) {
 			*o = last.Object
 			return true
 		}
@@ -187,11 +194,11 @@ func (t *Target) recall(o *plan.Object, terms Terms) bool {
 	return false
 }
 
-func (t *Target) note(o plan.Object, terms Terms) {
+func (t *Target) note(o plan.Object, terms Terms, owned bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	others := slices.DeleteFunc(t.tried[o.Key()], func(last trial) bool { return reflect.DeepEqual(last.Source, o.Source) })
-	trials := append([]trial{{o, terms.Of(o.Key()), terms.Known[o.Key()]}}, others...)
+	trials := append([]trial{{o, terms.Of(o.Key()), owned}}, others...)
 	t.tried[o.Key()] = trials[:min(len(trials), maxTrials)]
 }
 
@@ -209,10 +216,10 @@ func (t *Target) try(ctx context.Context, o *plan.Object, terms Terms) (err erro
 		// Only a dry run on the very version that was read can be compared with it.
 		if o.Live == nil || o.After.GetResourceVersion() == o.Live.GetResourceVersion() {
 			if o.Live != nil {
-				o.Takeover = ownership.Applied(o.After, t.Manager) && (!terms.Known[o.Key()] || !ownership.Applied(o.Live, t.Manager))
+				o.Takeover = ownership.Applied(o.After, t.Manager) && !t.owns(o, terms)
 				terms.Compare(o, t.Manager)
 			}
-			t.note(*o, terms)
+			t.note(*o, terms, t.owns(o, terms))
 			return nil
 		}
 		if o.Live, err = t.get(ctx, o.ObjectRef); err != nil {
