@@ -5,10 +5,12 @@
 package alert
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
@@ -21,6 +23,7 @@ import (
 	"github.com/perch-delivery/perch/internal/message"
 	"github.com/perch-delivery/perch/internal/outbox"
 	"github.com/perch-delivery/perch/internal/queryvar"
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
@@ -28,6 +31,8 @@ import (
 type Options struct {
 	// Namespace is the controller's. Channels there serve every namespace.
 	Namespace string
+	// NamespaceSelector, if set, is a label selector for the namespaces whose runs and channels are looked after.
+	NamespaceSelector string
 	// ClusterName appears in every alert, if set.
 	ClusterName string
 	// LinkURL is the address that an alert links to, if set. It may use $cluster, $namespace, $service, $policy and $run.
@@ -56,6 +61,10 @@ func (o Options) validate() error {
 
 // Setup adds the delivery of alerts to a manager. Only the leader delivers.
 func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
+	own, err := shard.Parse("", options.Namespace, options.NamespaceSelector)
+	if err != nil {
+		return err
+	}
 	if err := options.validate(); err != nil {
 		return err
 	}
@@ -76,7 +85,7 @@ func Setup(ctx context.Context, mgr manager.Manager, options Options) error {
 	if err != nil {
 		return err
 	}
-	v := view{client: mgr.GetClient(), namespace: options.Namespace, clock: clock.RealClock{}}
+	v := view{client: mgr.GetClient(), namespace: options.Namespace, scope: own.Scope(mgr), clock: clock.RealClock{}}
 	c := &channels{
 		view:      v,
 		clientset: clientset,
@@ -92,6 +101,7 @@ const trackedIndex = "alert.tracked"
 type view struct {
 	client    client.Client
 	namespace string
+	scope     shard.Scope
 	clock     clock.PassiveClock
 }
 
@@ -122,7 +132,12 @@ func (v view) runsOf(ctx context.Context, channel client.Object) ([]config.Rollo
 	}
 	var list config.RolloutRunList
 	err := v.client.List(ctx, &list, client.InNamespace(in), client.MatchingFields{trackedIndex: "true"}, client.UnsafeDisableDeepCopy)
-	return list.Items, err
+	runs := slices.DeleteFunc(list.Items, func(run config.RolloutRun) bool {
+		own, unknown := v.scope.Has(ctx, run.Namespace)
+		err = cmp.Or(err, unknown)
+		return !own
+	})
+	return runs, err
 }
 
 // world is what the outbox decides by. It has the policies of the given runs and alerts.

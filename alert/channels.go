@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -48,7 +49,7 @@ type channels struct {
 func (c *channels) setup(mgr manager.Manager) error {
 	c.lines = map[client.ObjectKey]*line{}
 	serving := handler.EnqueueRequestsFromMapFunc(c.serving)
-	return builder.ControllerManagedBy(mgr).Named("alertchannel").
+	b := builder.ControllerManagedBy(mgr).Named("alertchannel").
 		For(&config.AlertChannel{}).
 		Watches(&config.RolloutRun{}, serving, builder.WithPredicates(predicate.Funcs{UpdateFunc: runChanged})).
 		Watches(&config.RolloutPolicy{}, serving).
@@ -59,8 +60,23 @@ func (c *channels) setup(mgr manager.Manager) error {
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: 4,
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 15*time.Second),
-		}).
-		Complete(c)
+		})
+	// The shared channels gain or lose the runs of a namespace that moves.
+	c.scope.Watch(b, func(ctx context.Context, namespace string) []reconcile.Request {
+		return c.serving(ctx, &config.RolloutRun{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}})
+	})
+	return b.Complete(c.scope.Limit(b, &config.AlertChannelList{}, c, c.leave))
+}
+
+// leave forgets a channel that has gone to another shard, which goes on from its outbox. A deleted one still gets its farewell.
+func (c *channels) leave(ctx context.Context, request reconcile.Request) {
+	if err := c.client.Get(ctx, request.NamespacedName, &config.AlertChannel{}); apierrors.IsNotFound(err) {
+		c.lineOf(ctx, request.NamespacedName, nil)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.lines, request.NamespacedName)
+	telemetry.ForgetChannel(request.NamespacedName)
 }
 
 // runChanged passes over the updates that only bring new measurements.

@@ -22,13 +22,13 @@ import (
 type releaser struct{ view }
 
 func (r releaser) setup(mgr manager.Manager) error {
-	return builder.ControllerManagedBy(mgr).Named("alert-release").
+	b := builder.ControllerManagedBy(mgr).Named("alert-release").
 		For(&config.RolloutRun{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool {
 			return outbox.Releasable(o.(*config.RolloutRun))
 		}))).
 		Watches(&config.AlertChannel{}, handler.EnqueueRequestsFromMapFunc(r.waitingOn)).
-		Watches(&config.RolloutPolicy{}, handler.EnqueueRequestsFromMapFunc(r.waitingOn), builder.WithPredicates(predicate.LabelChangedPredicate{})).
-		Complete(r)
+		Watches(&config.RolloutPolicy{}, handler.EnqueueRequestsFromMapFunc(r.waitingOn), builder.WithPredicates(predicate.LabelChangedPredicate{}))
+	return b.Complete(r.scope.Limit(b, &config.RolloutRunList{}, r, func(context.Context, reconcile.Request) {}))
 }
 
 // waitingOn lists the runs that a change of this channel, or of this policy's labels, may set free.

@@ -38,7 +38,8 @@ func (r *reconciler) act(ctx context.Context, plan decide.Plan) error {
 		}
 		written[obj.GetUID()] = obj.GetResourceVersion()
 		if i == 0 {
-			r.emit(ctx, plan.Events) // Each goes with the change that the first write records.
+			// Each goes with the change that the first write records, but must not get in the way of the others.
+			defer r.emit(ctx, plan.Events)
 		}
 	}
 	var stale, refused error

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/rollout/internal/admit"
 )
 
@@ -28,7 +29,7 @@ type webhookServer struct {
 	certificate atomic.Pointer[tls.Certificate]
 }
 
-func newWebhookServer(options Options) (*webhookServer, error) {
+func newWebhookServer(options Options, own shard.Shard) (*webhookServer, error) {
 	host, portText, _ := net.SplitHostPort(options.WebhookAddress)
 	port, err := strconv.ParseUint(portText, 10, 16)
 	anywhere := host == "" || net.ParseIP(host).IsUnspecified()
@@ -36,7 +37,7 @@ func newWebhookServer(options Options) (*webhookServer, error) {
 		return nil, fmt.Errorf("webhook address %q: give a host and port at which the API server can reach this process, such as 127.0.0.1:9443", options.WebhookAddress)
 	}
 	s := &webhookServer{host: host, endpoint: admit.Endpoint{
-		Address: options.WebhookAddress, Service: client.ObjectKey{Namespace: options.Namespace, Name: options.WebhookService}, Port: int32(port),
+		Address: options.WebhookAddress, Service: client.ObjectKey{Namespace: options.Namespace, Name: options.WebhookService}, Port: int32(port), Shard: own,
 	}}
 	s.Server = webhook.NewServer(webhook.Options{Host: host, Port: int(port), TLSOpts: []func(*tls.Config){func(c *tls.Config) {
 		c.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {

@@ -115,7 +115,7 @@ func (c *sharedCertificate) adopt(ctx context.Context, secret *corev1.Secret) er
 	if err != nil {
 		return fmt.Errorf("reading Secret %s: %w", secret.Name, err)
 	}
-	trusted, err := admit.Trusts(ctx, c.mgr.GetAPIReader(), ca)
+	trusted, err := admit.Trusts(ctx, c.mgr.GetAPIReader(), c.server.endpoint.Shard, ca)
 	if err != nil {
 		return err
 	}

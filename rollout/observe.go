@@ -40,6 +40,7 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, key types.
 	for _, read := range []func(context.Context) error{
 		o.readDeployments, o.readPolicy, o.readServices, o.readReplicaSets, o.readRoutes, o.readSurroundings, o.readPods, o.readConfig,
 	} {
+		r.way.yield(key)
 		if err := read(ctx); err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/rollout/internal/decide"
 )
 
@@ -27,6 +29,7 @@ type reconciler struct {
 	events    events.EventRecorder
 	clock     clock.Clock
 	judges    *judge.Pool
+	scope     shard.Scope
 	// routeKinds are those that the cluster serves; with none, it has no Gateway API.
 	routeKinds []schema.GroupVersionKind
 	// watchConfig starts the watches on ConfigMaps and Secrets, which only some policies need.
@@ -38,6 +41,8 @@ type reconciler struct {
 	refusals map[types.NamespacedName]refusal
 	// doubted holds the policies for which something has changed that the cache does not keep.
 	doubted sync.Map
+	turns   turns
+	way     rightOfWay
 }
 
 // refusal is a write that keeps failing.
@@ -55,6 +60,9 @@ const (
 
 // Reconcile makes one pass over a policy.
 func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	if r.judges.Failed(req.NamespacedName) {
+		defer r.way.claim(ctx, req.NamespacedName)()
+	}
 	_, doubted := r.doubted.LoadAndDelete(req.NamespacedName)
 	plan, err := r.plan(ctx, req.NamespacedName, doubted)
 	if doubted && (err != nil || plan.Writes()) {
@@ -62,6 +70,17 @@ func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	}
 	if err != nil {
 		return reconcile.Result{}, err
+	}
+	if !plan.Routine {
+		r.turns.forget(req.NamespacedName)
+	} else if wait := r.turns.wait(req.NamespacedName, r.clock.Now()); wait > 0 {
+		return reconcile.Result{RequeueAfter: min(wait, cmp.Or(plan.Recheck, wait))}, nil
+	}
+	if plan.Writes() {
+		r.way.yield(req.NamespacedName)
+		if own, err := r.scope.Confirm(ctx, req.Namespace); !own {
+			return reconcile.Result{}, err // The namespace has just moved, and the cache is about to say so.
+		}
 	}
 	err = r.act(ctx, plan)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -97,6 +116,14 @@ func (r *reconciler) plan(ctx context.Context, key types.NamespacedName, doubted
 		return decide.Plan{}, err
 	}
 	return decide.Decide(world), nil
+}
+
+// leave forgets a policy that is another shard's.
+func (r *reconciler) leave(_ context.Context, req reconcile.Request) {
+	r.judges.Forget(req.NamespacedName)
+	r.doubted.Delete(req.NamespacedName)
+	r.turns.forget(req.NamespacedName)
+	r.noteRefusal(req.NamespacedName, nil)
 }
 
 // noteRefusal records how the last plan went, and reports whether a run of failures has ended.

@@ -30,6 +30,7 @@ import (
 	"github.com/perch-delivery/perch/internal/hooks"
 	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/internal/lease"
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/internal/telemetry"
 	"github.com/perch-delivery/perch/rollout/internal/admit"
@@ -39,6 +40,10 @@ import (
 type Options struct {
 	// Namespace holds the controller's lease, and the Secrets of MetricSources. It is created if need be.
 	Namespace string
+	// NamespaceSelector, if set, is a label selector for the namespaces that the controller serves. Namespace must be among them.
+	NamespaceSelector string
+	// Shard names a controller that runs beside the main one. It needs a NamespaceSelector.
+	Shard string
 	// WebhookAddress is the host and port on which the webhooks listen. Without WebhookService, the API server reaches them there.
 	WebhookAddress string
 	// WebhookService names a Service in Namespace that leads to every replica on the port of WebhookAddress,
@@ -65,6 +70,10 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
+	own, err := shard.Parse(options.Shard, options.Namespace, options.NamespaceSelector)
+	if err != nil {
+		return err
+	}
 	cluster = rest.CopyConfig(cluster)
 	cluster.QPS = -1 // The API server's own fairness sets the pace; a rollback must not queue here.
 	clientset, err := kubernetes.NewForConfig(cluster)
@@ -75,7 +84,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	server, err := newWebhookServer(options)
+	server, err := newWebhookServer(options, own)
 	if err != nil {
 		return err
 	}
@@ -111,20 +120,31 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		return errors.New("the cluster lacks Perch's CRDs: run `kubectl apply --server-side -f deploy/chart/crds`")
 	}
 
-	now := clock.RealClock{}
-	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self, Namespace: options.Namespace}
+	if err := own.Check(ctx, mgr.GetAPIReader()); err != nil {
+		return err
+	}
+
+	now, scope := clock.RealClock{}, own.Scope(mgr)
+	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self, Namespace: options.Namespace, Sharded: own.Selector != nil}
 	webhooks.Destinations = destinations
 	webhooks.Serve(mgr.GetWebhookServer())
 	webhooks.ServeRights(mgr.GetWebhookServer())
 	if err := errors.Join(
 		server.setup(mgr, clientset),
-		setupReconciler(ctx, mgr, clientset, options, now, outages.WatchesBack, egress.Guard{Limit: destinations.Metrics}),
-		judge.SetupSources(mgr, options.Namespace, egress.Guard{Limit: destinations.Metrics}),
-		hooks.Setup(mgr, now, egress.Guard{Limit: destinations.Hooks}),
-		alert.Setup(ctx, mgr, alert.Options{Namespace: options.Namespace, ClusterName: options.ClusterName, LinkURL: options.LinkURL, Destinations: options.AlertDestinations}),
-		telemetry.Setup(mgr),
+		setupReconciler(ctx, mgr, clientset, options, scope, now, outages.WatchesBack, egress.Guard{Limit: destinations.Metrics}),
+		hooks.Setup(mgr, scope, now, egress.Guard{Limit: destinations.Hooks}),
+		alert.Setup(ctx, mgr, alert.Options{
+			Namespace: options.Namespace, NamespaceSelector: options.NamespaceSelector,
+			ClusterName: options.ClusterName, LinkURL: options.LinkURL, Destinations: options.AlertDestinations,
+		}),
+		telemetry.Setup(mgr, scope),
 	); err != nil {
 		return err
+	}
+	if own.Name == "" { // A MetricSource has no namespace, so its status is the main shard's to write.
+		if err := judge.SetupSources(mgr, options.Namespace, egress.Guard{Limit: destinations.Metrics}); err != nil {
+			return err
+		}
 	}
 	return lease.Outcome(ctx, mgr.Start(ctx))
 }

@@ -36,6 +36,7 @@ import (
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/egress"
 	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/traffic"
 )
@@ -43,7 +44,7 @@ import (
 // workers is high because a pass mostly waits on the API server, and a rollback must not queue behind other policies.
 const workers = 32
 
-func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, now clock.Clock, watchesBack func() time.Time, guard egress.Guard) error {
+func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, scope shard.Scope, now clock.Clock, watchesBack func() time.Time, guard egress.Guard) error {
 	kinds, err := servedRouteKinds(mgr.GetRESTMapper())
 	if err != nil {
 		return err
@@ -51,7 +52,7 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 	judged := make(chan event.GenericEvent, 1024)
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder("perch"),
-		clock: now, watchesBack: watchesBack, routeKinds: kinds, refusals: map[types.NamespacedName]refusal{},
+		clock: now, scope: scope, watchesBack: watchesBack, routeKinds: kinds, refusals: map[types.NamespacedName]refusal{},
 		judges: judge.NewPool(mgr.GetClient(), mgr.GetAPIReader(), options.Namespace, now, func(policy types.NamespacedName) {
 			select {
 			case judged <- event.GenericEvent{Object: &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: policy.Namespace, Name: policy.Name}}}:
@@ -87,7 +88,7 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 			Watches(&gatewayv1.GatewayClass{}, each(r.neighbours)).
 			Watches(&gatewayv1.Gateway{}, each(r.everyone), builder.WithPredicates(predicate.GenerationChangedPredicate{}))
 	}
-	c, err := b.Build(r)
+	c, err := b.Build(scope.Limit(b, &config.RolloutPolicyList{}, r, r.leave))
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"runtime"
+
 	"github.com/spf13/cobra"
 	_ "golang.org/x/crypto/x509roots/fallback" // The image has no certificate authorities of its own.
 	"k8s.io/client-go/tools/clientcmd"
@@ -21,12 +23,18 @@ func newControllerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if options.ProfileAddress == "" {
+				runtime.MemProfileRate = 0
+			}
+			go spareMemory(cmd.Context())
 			return rollout.Run(cmd.Context(), cluster, options)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "kubeconfig file, in place of $KUBECONFIG")
 	flags.StringVarP(&options.Namespace, "namespace", "n", "perch-system", "namespace of the controller's lease and of the Secrets that it is given")
+	flags.StringVar(&options.NamespaceSelector, "namespace-selector", "", "label selector for the namespaces to serve, its own among them; all by default")
+	flags.StringVar(&options.Shard, "shard", "", "name of this controller, if it runs beside the main one; needs --namespace-selector")
 	flags.StringVar(&options.WebhookAddress, "webhook-address", "", "HOST:PORT to serve the webhooks on; without --webhook-service, the API server must be able to reach it")
 	flags.StringVar(&options.WebhookService, "webhook-service", "", "in a cluster: name of the Service that leads to the webhooks, and of the Secret for their certificate")
 	flags.StringVar(&options.HealthAddress, "health-address", "", "HOST:PORT to serve /healthz and /readyz on; off by default")

@@ -26,6 +26,13 @@ destinations:
   # The addresses and token URLs of MetricSources.
   metrics: []
 
+# To split the cluster between several releases of this chart, each in a namespace of its own. See docs/scale.md.
+shard:
+  # The namespaces that this release serves, its own among them, as for kubectl --selector. Empty is all.
+  namespaceSelector: ""
+  # Set it in every release but the main one, which alone has the MetricSource, the roles for people, the dashboard and delivery.
+  name: ""
+
 # Rights that only some features need. Each is the ClusterRole perch-controller-NAME, which true binds in every namespace.
 rights:
   # Keep a rolled-back candidate's last log lines in a ConfigMap, and quote them in alerts.

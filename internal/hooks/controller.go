@@ -22,11 +22,12 @@ import (
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/egress"
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
 // Setup adds the hook controller to a manager. It caches nothing but RolloutRuns.
-func Setup(mgr manager.Manager, clock clock.Clock, guard egress.Guard) error {
+func Setup(mgr manager.Manager, scope shard.Scope, clock clock.Clock, guard egress.Guard) error {
 	writer, live := client.WithFieldOwner(mgr.GetClient(), stamp.FieldManager), mgr.GetAPIReader()
 	r := &reconciler{
 		client: writer,
@@ -36,12 +37,20 @@ func Setup(mgr manager.Manager, clock clock.Clock, guard egress.Guard) error {
 		jobs:   jobs{writer: writer, live: live, clock: clock},
 		runs:   map[reconcile.Request]flights{},
 	}
-	return builder.ControllerManagedBy(mgr).
+	b := builder.ControllerManagedBy(mgr).
 		Named("hooks").
 		For(&config.RolloutRun{}).
 		WatchesRawSource(source.Func(r.connect)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
-		Complete(r)
+		WithOptions(controller.Options{MaxConcurrentReconciles: 4})
+	return b.Complete(scope.Limit(b, &config.RolloutRunList{}, r, r.leave))
+}
+
+// leave ends the attempts of a run that has gone to another shard, as a crash would: that shard makes them again, and takes over their Jobs.
+func (r *reconciler) leave(_ context.Context, req reconcile.Request) {
+	for _, f := range r.checkOut(req) {
+		f.stop()
+	}
+	r.checkIn(req, nil)
 }
 
 type reconciler struct {

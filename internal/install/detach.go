@@ -20,6 +20,9 @@ func (i *Installation) Detach(ctx context.Context, name types.NamespacedName) er
 	if err != nil {
 		return err
 	}
+	if i, err = i.serving(ctx, name.Namespace); err != nil {
+		return err
+	}
 	leader, err := i.leader(ctx)
 	if err != nil {
 		return err

@@ -80,6 +80,7 @@ func (i *Installation) Doctor(ctx context.Context) Report {
 		{"kubernetes", e.kubernetes, true},
 		{"crds", e.crds, true},
 		{"gateway-api", e.gatewayAPI, false},
+		{"shards", e.sharding, false},
 		{"controller", e.controller, false},
 		{"replicas", e.replicas, false},
 		{"webhooks", e.webhooks, false},

@@ -171,7 +171,11 @@ func (e *examination) certificate(ctx context.Context) error {
 
 // webhooks has the API server call one, since only it knows whether it can.
 func (e *examination) webhooks(ctx context.Context) error {
-	for _, obj := range registration() {
+	own, registered := e.registeredAs()
+	if !registered {
+		return fmt.Errorf("the controller in namespace %s has registered none: its log says why", e.namespace)
+	}
+	for _, obj := range registration(own) {
 		if err := e.get(ctx, obj); apierrors.IsNotFound(err) {
 			return fmt.Errorf("%w, so deploys may go out unguarded. Restart the controller, which registers it", err)
 		} else if err != nil {

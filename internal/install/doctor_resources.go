@@ -24,7 +24,7 @@ func (e *examination) rights(ctx context.Context) error {
 	}
 	var policies config.RolloutPolicyList
 	var channels config.AlertChannelList
-	if err := cmp.Or(e.client.List(ctx, &policies), e.client.List(ctx, &channels)); err != nil {
+	if err := cmp.Or(e.listOwn(ctx, &policies), e.listOwn(ctx, &channels)); err != nil {
 		return err
 	}
 	allowed := map[authorizationv1.ResourceAttributes]bool{}
@@ -86,7 +86,7 @@ func (e *examination) metricSources(ctx context.Context) error {
 
 func (e *examination) alertChannels(ctx context.Context) error {
 	var channels config.AlertChannelList
-	if err := e.client.List(ctx, &channels); err != nil {
+	if err := e.listOwn(ctx, &channels); err != nil {
 		return err
 	}
 	if len(channels.Items) == 0 {
@@ -104,7 +104,7 @@ func (e *examination) alertChannels(ctx context.Context) error {
 func (e *examination) policies(ctx context.Context) error {
 	var policies config.RolloutPolicyList
 	var deployments appsv1.DeploymentList
-	if err := cmp.Or(e.client.List(ctx, &policies), e.client.List(ctx, &deployments, client.HasLabels{stamp.Policy})); err != nil {
+	if err := cmp.Or(e.listOwn(ctx, &policies), e.listOwn(ctx, &deployments, client.HasLabels{stamp.Policy})); err != nil {
 		return err
 	}
 	exists := map[client.ObjectKey]bool{}

@@ -25,6 +25,7 @@ import (
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/plain"
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
@@ -35,14 +36,17 @@ const (
 	deliveryCRD        = "deliveries.perch.delivery"
 )
 
-// Installation is one cluster's Perch.
+// Installation is one cluster's Perch, or one shard of it.
 type Installation struct {
 	// namespace is the controller's.
 	namespace string
-	cluster   *rest.Config
-	client    client.Client
-	out       *log.Logger
-	clock     clock.PassiveClock
+	// shards are all that are registered, this one too. guessed means that there are several, and none was named.
+	shards  []shard.Shard
+	guessed bool
+	cluster *rest.Config
+	client  client.Client
+	out     *log.Logger
+	clock   clock.PassiveClock
 }
 
 // Connect finds the installation in the given namespace or, if that is empty, wherever the controller's lease is. Progress goes to out.
@@ -57,12 +61,21 @@ func Connect(ctx context.Context, cluster *rest.Config, namespace string, out io
 	if err != nil {
 		return nil, err
 	}
-	if namespace == "" {
-		if namespace, err = findNamespace(ctx, c); err != nil {
+	i := &Installation{namespace: namespace, cluster: cluster, client: c, out: log.New(out, "", 0), clock: clock.RealClock{}}
+	// Only where there are shards does the chart grant this.
+	if i.shards, err = shard.Registered(ctx, c); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	switch {
+	case namespace != "":
+	case len(i.shards) > 0 && i.shards[0].Selector != nil:
+		i.namespace, i.guessed = i.shards[0].Namespace, len(i.shards) > 1 // The main shard's name sorts first.
+	default:
+		if i.namespace, err = findNamespace(ctx, c); err != nil {
 			return nil, err
 		}
 	}
-	return &Installation{namespace: namespace, cluster: cluster, client: c, out: log.New(out, "", 0), clock: clock.RealClock{}}, nil
+	return i, nil
 }
 
 func findNamespace(ctx context.Context, c client.Client) (string, error) {
@@ -96,10 +109,10 @@ func (i *Installation) get(ctx context.Context, obj client.Object) error {
 }
 
 // registration lists what the controller registers with the API server.
-func registration() []client.Object {
-	name := metav1.ObjectMeta{Name: stamp.Installation}
+func registration(s shard.Shard) []client.Object {
+	name := metav1.ObjectMeta{Name: s.Registration()}
 	webhooks := []client.Object{&admissionv1.MutatingWebhookConfiguration{ObjectMeta: name}, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: name}}
-	return append(webhooks, admissionPolicy(stamp.Installation)...)
+	return append(webhooks, admissionPolicy(s.Registration())...)
 }
 
 func admissionPolicy(name string) []client.Object {

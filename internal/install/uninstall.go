@@ -26,6 +26,9 @@ import (
 // Uninstall stops the controllers, removes their admission objects and detaches every policy. It refuses while a Deployment is held.
 // If it fails it starts the controllers again, which put back whatever it had got to.
 func (i *Installation) Uninstall(ctx context.Context) (err error) {
+	if i.guessed {
+		return errors.New("the cluster has several shards: choose one with --controller-namespace; perch doctor lists them")
+	}
 	if _, err := i.idlePolicies(ctx); err != nil {
 		return err
 	}
@@ -54,7 +57,12 @@ func (i *Installation) Uninstall(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	registered := append(registration(), admissionPolicy(deliveryController)...)
+	var registered []client.Object
+	if own, found := i.registeredAs(); found {
+		if registered = registration(own); own.Name == "" {
+			registered = append(registered, admissionPolicy(deliveryController)...)
+		}
+	}
 	for _, name := range controllers {
 		registered = append(registered, &coordinationv1.Lease{ObjectMeta: i.named(name)})
 	}
@@ -66,6 +74,10 @@ func (i *Installation) Uninstall(ctx context.Context) (err error) {
 	if err := errors.Join(i.detach(ctx, policies...), i.releaseRuns(ctx)); err != nil {
 		return err
 	}
+	if len(i.others()) > 0 {
+		i.say("This shard is stopped, its webhooks are removed, and its Deployments are no longer guarded. The other shards go on.")
+		return nil
+	}
 	i.say("The controller is stopped, its webhooks are removed, and no Deployment is guarded. The CRDs, policies and history are kept.")
 	return nil
 }
@@ -75,7 +87,7 @@ func (i *Installation) idlePolicies(ctx context.Context) ([]types.NamespacedName
 	var policies config.RolloutPolicyList
 	var runs config.RolloutRunList
 	var deployments appsv1.DeploymentList
-	for _, err := range []error{i.client.List(ctx, &policies), i.client.List(ctx, &runs), i.client.List(ctx, &deployments, client.HasLabels{stamp.Policy})} {
+	for _, err := range []error{i.listOwn(ctx, &policies), i.listOwn(ctx, &runs), i.listOwn(ctx, &deployments, client.HasLabels{stamp.Policy})} {
 		if err != nil {
 			return nil, err
 		}
@@ -144,7 +156,7 @@ func (i *Installation) scale(ctx context.Context, name string, replicas int32) e
 // releaseRuns gives up on events that no channel has taken yet. Their finalizer would keep a namespace from being deleted.
 func (i *Installation) releaseRuns(ctx context.Context) error {
 	var runs config.RolloutRunList
-	if err := i.client.List(ctx, &runs); err != nil {
+	if err := i.listOwn(ctx, &runs); err != nil {
 		return err
 	}
 	for _, run := range runs.Items {

@@ -106,6 +106,13 @@ func (p *Pool) add(run types.NamespacedName, uid types.UID, r Request) *entry {
 	return e
 }
 
+// Failed reports whether the next Look at a run will say that it has failed.
+func (p *Pool) Failed(run types.NamespacedName) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.runs[run] != nil && p.runs[run].result.Verdict == Fail
+}
+
 // Forget stops judging a run.
 func (p *Pool) Forget(run types.NamespacedName) {
 	p.mu.Lock()

@@ -2,16 +2,19 @@ package telemetry
 
 import (
 	"context"
-	"slices"
-	"strings"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/shard"
 )
 
 var (
@@ -19,10 +22,6 @@ var (
 		Name: "perch_leader",
 		Help: "1 on the replica that guards releases, which alone reports on them.",
 	})
-	runs = register.NewCounterVec(prometheus.CounterOpts{
-		Name: "perch_runs_total",
-		Help: "Runs that have ended, by outcome.",
-	}, []string{"namespace", "policy", "outcome"})
 	runDuration = register.NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "perch_run_duration_seconds",
 		Help:    "Time from a run's start to its end.",
@@ -33,24 +32,25 @@ var (
 		Help:    "Time from a rolled-back candidate's first traffic until traffic was back on stable.",
 		Buckets: []float64{1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600},
 	})
-	traffic = register.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "perch_candidate_traffic_ratio",
-		Help: "The share of traffic that a policy's candidate has now, from 0 to 1.",
-	}, []string{"namespace", "policy"})
-	policyState = register.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "perch_policy_state",
-		Help: "1 for each policy, labelled with its state (Ready, Reconciling or Stalled) and the reason for that.",
-	}, []string{"namespace", "policy", "state", "reason"})
+
+	runs = prometheus.NewDesc("perch_runs_total",
+		"Runs that have ended, by outcome.", []string{"namespace", "policy", "outcome"}, nil)
+	traffic = prometheus.NewDesc("perch_candidate_traffic_ratio",
+		"The share of traffic that a policy's candidate has now, from 0 to 1.", []string{"namespace", "policy"}, nil)
+	policyState = prometheus.NewDesc("perch_policy_state",
+		"1 for each policy, labelled with its state (Ready, Reconciling or Stalled) and the reason for that.", []string{"namespace", "policy", "state", "reason"}, nil)
 )
 
 var outcomes = []config.Phase{config.PhasePromoted, config.PhaseRolledBack, config.PhaseSuperseded}
 
 // Setup has the leader report on policies and runs. It follows the manager's cache, and makes no request.
-func Setup(mgr manager.Manager) error {
+func Setup(mgr manager.Manager, scope shard.Scope) error {
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		leader.Set(1)
 		defer leader.Set(0)
-		if err := follow(ctx, mgr.GetCache()); err != nil && ctx.Err() == nil {
+		r := &releases{leading: ctx, cache: mgr.GetCache(), scope: scope, ended: map[ending]int{}}
+		defer metrics.Registry.Unregister(r)
+		if err := r.follow(ctx); err != nil && ctx.Err() == nil {
 			return err
 		}
 		<-ctx.Done()
@@ -58,46 +58,74 @@ func Setup(mgr manager.Manager) error {
 	}))
 }
 
-func follow(ctx context.Context, informers cache.Informers) error {
+// releases makes each policy's series from the cache at every scrape. Kept, they would take as much memory as the policies.
+type releases struct {
+	leading context.Context
+	cache   cache.Cache
+	scope   shard.Scope
+
+	mu    sync.Mutex
+	ended map[ending]int
+}
+
+type ending struct {
+	policy  types.NamespacedName
+	outcome config.Phase
+}
+
+func (r *releases) follow(ctx context.Context) error {
 	for _, outcome := range outcomes {
 		runDuration.WithLabelValues(string(outcome))
 	}
-	policies, err := informers.GetInformer(ctx, &config.RolloutPolicy{})
-	if err != nil {
-		return err
-	}
-	_, err = policies.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc:    func(is any) { observePolicy(nil, is.(*config.RolloutPolicy)) },
-		UpdateFunc: func(was, is any) { observePolicy(was.(*config.RolloutPolicy), is.(*config.RolloutPolicy)) },
-		DeleteFunc: func(was any) {
-			if key, err := toolscache.DeletionHandlingMetaNamespaceKeyFunc(was); err == nil {
-				namespace, name, _ := strings.Cut(key, "/")
-				forgetPolicy(namespace, name)
+	for kind, handler := range map[client.Object]toolscache.ResourceEventHandlerFuncs{
+		&config.RolloutPolicy{}: {DeleteFunc: func(was any) {
+			if name, err := toolscache.DeletionHandlingObjectToName(was); err == nil {
+				r.forget(name.AsNamespacedName())
 			}
-		},
-	})
-	if err != nil {
-		return err
+		}},
+		&config.RolloutRun{}: {UpdateFunc: func(was, is any) { r.observe(was.(*config.RolloutRun), is.(*config.RolloutRun)) }},
+	} {
+		informer, err := r.cache.GetInformer(ctx, kind)
+		if err != nil {
+			return err
+		}
+		if _, err := informer.AddEventHandler(handler); err != nil {
+			return err
+		}
 	}
-	runInformer, err := informers.GetInformer(ctx, &config.RolloutRun{})
-	if err != nil {
-		return err
-	}
-	_, err = runInformer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		UpdateFunc: func(was, is any) { observeRun(was.(*config.RolloutRun), is.(*config.RolloutRun)) },
-	})
-	return err
+	return metrics.Registry.Register(r)
 }
 
-func observePolicy(was, is *config.RolloutPolicy) {
-	for _, outcome := range outcomes {
-		runs.WithLabelValues(is.Namespace, is.Name, string(outcome))
+func (*releases) Describe(out chan<- *prometheus.Desc) {
+	out <- runs
+	out <- traffic
+	out <- policyState
+}
+
+func (r *releases) Collect(out chan<- prometheus.Metric) {
+	var list config.RolloutPolicyList
+	if err := r.cache.List(r.leading, &list, client.UnsafeDisableDeepCopy); err != nil {
+		out <- prometheus.NewInvalidMetric(policyState, err)
 	}
-	traffic.WithLabelValues(is.Namespace, is.Name).Set(is.Status.Weight / 100)
-	policyState.WithLabelValues(stateOf(is)...).Set(1)
-	if was != nil && !slices.Equal(stateOf(was), stateOf(is)) {
-		policyState.DeleteLabelValues(stateOf(was)...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := range list.Items {
+		policy := &list.Items[i]
+		if !r.serves(policy) {
+			continue
+		}
+		for _, outcome := range outcomes {
+			count := float64(r.ended[ending{client.ObjectKeyFromObject(policy), outcome}])
+			out <- prometheus.MustNewConstMetric(runs, prometheus.CounterValue, count, policy.Namespace, policy.Name, string(outcome))
+		}
+		out <- prometheus.MustNewConstMetric(traffic, prometheus.GaugeValue, policy.Status.Weight/100, policy.Namespace, policy.Name)
+		out <- prometheus.MustNewConstMetric(policyState, prometheus.GaugeValue, 1, stateOf(policy)...)
 	}
+}
+
+func (r *releases) serves(obj client.Object) bool {
+	own, _ := r.scope.Has(r.leading, obj.GetNamespace()) // The cache fails only as the controller stops.
+	return own
 }
 
 // stateOf returns the labels of a policy's series in perch_policy_state.
@@ -110,20 +138,24 @@ func stateOf(policy *config.RolloutPolicy) []string {
 	return []string{policy.Namespace, policy.Name, config.ConditionReconciling, ""}
 }
 
-func forgetPolicy(namespace, name string) {
-	for _, vec := range []*prometheus.MetricVec{runs.MetricVec, traffic.MetricVec, policyState.MetricVec} {
-		vec.DeletePartialMatch(prometheus.Labels{"namespace": namespace, "policy": name})
+func (r *releases) forget(policy types.NamespacedName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, outcome := range outcomes {
+		delete(r.ended, ending{policy, outcome})
 	}
 }
 
-func observeRun(was, is *config.RolloutRun) {
+func (r *releases) observe(was, is *config.RolloutRun) {
 	status := is.Status
-	if was.Status.Phase.Ended() || !status.Phase.Ended() || status.EndedAt == nil {
+	if was.Status.Phase.Ended() || !status.Phase.Ended() || status.EndedAt == nil || !r.serves(is) {
 		return
 	}
-	runs.WithLabelValues(is.Namespace, is.Spec.PolicyName, string(status.Phase)).Inc()
 	runDuration.WithLabelValues(string(status.Phase)).Observe(status.EndedAt.Sub(is.CreationTimestamp.Time).Seconds())
 	if status.Phase == config.PhaseRolledBack && status.TrafficRestoredAt != nil && len(status.Steps) > 0 && status.Steps[0].StartedAt != nil {
 		timeToRollback.Observe(status.TrafficRestoredAt.Sub(status.Steps[0].StartedAt.Time).Seconds())
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended[ending{types.NamespacedName{Namespace: is.Namespace, Name: is.Spec.PolicyName}, status.Phase}]++
 }

@@ -1,4 +1,15 @@
-{{/* A cluster has one Perch, so no name in this chart depends on the release's. */}}
+{{/* No name in this chart depends on the release's. Those without a namespace begin with this, which tells shards apart. */}}
+{{- define "perch.name" -}}
+{{- with (.Values.shard).name -}}
+{{- if not $.Values.shard.namespaceSelector }}{{ fail "a shard with a name needs shard.namespaceSelector" }}{{ end -}}
+{{- if or $.Values.metricSource $.Values.dashboard.enabled ($.Values.delivery).enabled -}}
+{{- fail "metricSource, dashboard and delivery serve the whole cluster: set them in the main release, which has no shard.name" -}}
+{{- end -}}
+perch-shard-{{ . }}
+{{- else -}}
+perch
+{{- end -}}
+{{- end }}
 
 {{- define "perch.labels" -}}
 app.kubernetes.io/name: perch

@@ -37,6 +37,12 @@ spec:
             {{- if .Values.metrics.enabled }}
             - "--metrics-address=[$(POD_IP)]:{{ .Values.ports.metrics }}"
             {{- end }}
+            {{- with (.Values.shard).namespaceSelector }}
+            - {{ print "--namespace-selector=" . | quote }}
+            {{- end }}
+            {{- with (.Values.shard).name }}
+            - --shard={{ . }}
+            {{- end }}
             {{- with .Values.clusterName }}
             - {{ print "--cluster-name=" . | quote }}
             {{- end }}

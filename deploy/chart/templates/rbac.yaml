@@ -1,3 +1,4 @@
+{{- $name := include "perch.name" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,7 +9,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: perch-controller
+  name: {{ $name }}-controller
   labels: {{- include "perch.labels" . | nindent 4 }}
 rules:
   - apiGroups: [perch.delivery]
@@ -72,13 +73,23 @@ rules:
   # The controller registers by server-side apply, for which the name limits create too.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [perch]
+    resourceNames: [{{ $name }}]
     verbs: [get, create, patch]
+  {{- if (.Values.shard).namespaceSelector }}
+
+  # Which namespaces are this shard's, and that none is another's too.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: perch-controller-logs
+  name: {{ $name }}-controller-logs
   labels: {{- include "perch.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
@@ -91,7 +102,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: perch-controller-jobs
+  name: {{ $name }}-controller-jobs
   labels: {{- include "perch.labels" . | nindent 4 }}
 rules:
   - apiGroups: [batch]
@@ -101,7 +112,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: perch-controller-secrets
+  name: {{ $name }}-controller-secrets
   labels: {{- include "perch.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
@@ -111,15 +122,15 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: perch-controller-config
+  name: {{ $name }}-controller-config
   labels: {{- include "perch.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [configmaps, secrets]
     verbs: [get, list, watch, create, delete]
-{{- $roles := list "perch-controller" }}
-{{- range $name, $granted := .Values.rights }}
-{{- if $granted }}{{ $roles = append $roles (print "perch-controller-" $name) }}{{ end }}
+{{- $roles := list (print $name "-controller") }}
+{{- range $right, $granted := .Values.rights }}
+{{- if $granted }}{{ $roles = append $roles (print $name "-controller-" $right) }}{{ end }}
 {{- end }}
 {{- range $roles }}
 ---

@@ -15,6 +15,7 @@ rules:
     resources: [rolloutpolicies, rolloutruns, alertchannels, metricsources, deliveries]
     verbs: [get, list, watch]
 {{- end }}
+{{- if not (.Values.shard).name }}
 {{ include "perch.role" (list . "perch-viewer" "view") }}
 ---
 {{ include "perch.role" (list . "perch-approver" "admin") }}
@@ -30,3 +31,4 @@ rules:
   - apiGroups: [perch.delivery]
     resources: [rolloutruns]
     verbs: [patch, promote, pause, abort, retry]
+{{- end }}

@@ -1,6 +1,6 @@
 {{- /* These exist only while `helm uninstall` runs. It takes the weight as its second argument. */}}
 {{- define "perch.uninstallMetadata" -}}
-name: perch-uninstall
+name: {{ include "perch.name" (index . 0) }}-uninstall
 labels: {{- include "perch.labels" (index . 0) | nindent 2 }}
 annotations:
   helm.sh/hook: pre-delete
@@ -8,6 +8,7 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
   helm.sh/hook-output-log-policy: hook-failed
 {{- end }}
+{{- $name := include "perch.name" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -49,8 +50,17 @@ rules:
   {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [perch, perch-delivery]
+    resourceNames: [{{ $name }}{{ if not (.Values.shard).name }}, perch-delivery{{ end }}]
     verbs: [delete]
+  {{- if (.Values.shard).namespaceSelector }}
+  # To leave the other shards' namespaces alone.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -75,9 +85,9 @@ metadata:
   {{- if eq . "Role" }}
   namespace: {{ $.Release.Namespace | quote }}
   {{- end }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: perch-uninstall}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: {{ $name }}-uninstall}
 subjects:
-  - {kind: ServiceAccount, name: perch-uninstall, namespace: {{ $.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $name }}-uninstall, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}
 ---
 apiVersion: batch/v1
@@ -90,7 +100,7 @@ spec:
   template:
     metadata: {{- include "perch.podMetadata" (list . "uninstall") | nindent 6 }}
     spec:
-      serviceAccountName: perch-uninstall
+      serviceAccountName: {{ $name }}-uninstall
       restartPolicy: Never
       {{- include "perch.pod" . | nindent 6 }}
       containers:

@@ -23,8 +23,8 @@ type generator struct {
 	services []service
 	last     time.Time
 	scrapes  int
-	// burst is how many more candidates turn bad at each scrape.
-	burst int
+	// spoiling is how many more candidates turn bad at each of the next scrapes.
+	spoiling []int
 }
 
 type service struct {
@@ -61,7 +61,10 @@ func (g *generator) scraped() (n int) {
 func (g *generator) scrape(w http.ResponseWriter, _ *http.Request) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	requests, spoil := rate*time.Since(g.last).Seconds(), g.burst
+	requests, spoil := rate*time.Since(g.last).Seconds(), 0
+	if len(g.spoiling) > 0 {
+		spoil, g.spoiling = g.spoiling[0], g.spoiling[1:]
+	}
 	g.last, g.scrapes = time.Now(), g.scrapes+1
 	out := bufio.NewWriter(w)
 	defer out.Flush()

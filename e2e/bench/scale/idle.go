@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -14,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// settle lets the last passes over something end.
-const settle = 5 * time.Second
+// settle lets the last passes end, and the controller notice that they have.
+const settle = 12 * time.Second
 
 func (b *bench) measureIdle(ctx context.Context) error {
 	b.progress("idle")
@@ -23,10 +25,9 @@ func (b *bench) measureIdle(ctx context.Context) error {
 		return err
 	}
 	began := time.Now()
-	for i := 0; time.Since(began) < b.idle; i++ {
-		if err := b.stir(ctx, i); err != nil {
-			return err
-		}
+	resident, file, err := b.watchIdle(ctx)
+	if err != nil {
+		return err
 	}
 	requests, err := b.APIRequests(began)
 	if err != nil {
@@ -44,16 +45,36 @@ func (b *bench) measureIdle(ctx context.Context) error {
 		}
 	}
 	if leases == 0 {
-		return fmt.Errorf("the audit log shows no renewal of the lease, so it would show nothing else either")
+		return errors.New("the audit log shows no renewal of the lease, so it would show nothing else either")
 	}
 	b.target("idle: API requests but watches and leases", fmt.Sprintf("%d in %s, beside %d for the lease", others, b.idle, leases), "0", others == 0)
+	b.target("idle: resident memory", fmt.Sprintf("median %.0f MiB, at most %.0f, with %.0f of the program's file", resident[len(resident)/2], slices.Max(resident), file),
+		"under 100 MiB", slices.Max(resident) < 100)
 	m, err := b.memory()
-	if err != nil {
-		return err
-	}
-	b.target("idle: resident memory", fmt.Sprintf("%.0f MiB, of which %.0f are the program's file", m["VmRSS"], m["RssFile"]), "under 100 MiB", m["VmRSS"] < 100)
 	b.figure("peak memory while attaching", "%.0f MiB", m["VmHWM"])
-	return nil
+	return err
+}
+
+// watchIdle gives the resident memory at each second, in order of size. Perch's own metrics are scraped meanwhile.
+func (b *bench) watchIdle(ctx context.Context) (resident []float64, file float64, err error) {
+	for i, began := 0, time.Now(); i == 0 || time.Since(began) < b.idle; i++ {
+		if i%30 == 0 {
+			families, err := scrapeMetrics(ctx, "http://"+b.metricsAddress)
+			if n := len(families["perch_policy_state"].GetMetric()); err != nil || n != b.policies {
+				return nil, 0, errors.Join(err, fmt.Errorf("the controller's metrics show %d of %d policies", n, b.policies))
+			}
+		}
+		if err := b.stir(ctx, i); err != nil {
+			return nil, 0, err
+		}
+		m, err := b.memory()
+		if err != nil {
+			return nil, 0, err
+		}
+		resident, file = append(resident, m["VmRSS"]), m["RssFile"]
+	}
+	slices.Sort(resident)
+	return resident, file, nil
 }
 
 // stir changes things that are none of Perch's business, and takes a second over it.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,18 +20,19 @@ import (
 )
 
 type settings struct {
-	policies, runs, history, burst int
-	part, logs, profileAddress     string
-	idle, scrape                   time.Duration
+	policies, runs, history, lone, burst int
+	part, logs, profileAddress           string
+	idle, scrape                         time.Duration
 }
 
 func main() {
 	var s settings
 	sizes := flag.String("policies", "100,1000", "numbers of policies; each gets a lab of its own")
-	flag.StringVar(&s.part, "part", "all", "idle, runs or all")
+	flag.StringVar(&s.part, "part", "all", "idle, runs, sharing or all")
 	flag.IntVar(&s.runs, "runs", 100, "runs at once")
-	flag.IntVar(&s.history, "history", 2, "old ReplicaSets and ended runs for each policy")
-	flag.IntVar(&s.burst, "burst", 5, "candidates that turn bad at each scrape")
+	flag.IntVar(&s.history, "history", 1, "old ReplicaSets and ended runs for each policy")
+	flag.IntVar(&s.lone, "lone", 20, "candidates that turn bad one at a scrape")
+	flag.IntVar(&s.burst, "burst", 10, "how many of the others turn bad at each scrape")
 	flag.DurationVar(&s.idle, "idle", 65*time.Second, "how long to watch the idle controller")
 	flag.DurationVar(&s.scrape, "scrape", 5*time.Second, "Prometheus's scrape interval")
 	flag.StringVar(&s.logs, "logs", "", "directory in which to keep the programs' logs")
@@ -46,8 +48,8 @@ func main() {
 }
 
 func measureAll(ctx context.Context, s settings, sizes []string) error {
-	if s.part != "all" && s.part != "idle" && s.part != "runs" || s.runs < 1 || s.burst < 1 {
-		return errors.New("-part is idle, runs or all, and -runs and -burst are at least 1")
+	if !slices.Contains([]string{"idle", "runs", "sharing", "all"}, s.part) || s.lone < 1 || s.lone >= s.runs || s.burst < 1 {
+		return errors.New("-part is idle, runs, sharing or all, -lone and -burst are at least 1, and -runs is more than -lone")
 	}
 	dir, err := os.MkdirTemp("", "perch-scale-")
 	if err != nil {
@@ -79,9 +81,9 @@ type bench struct {
 	settings
 	*report
 	*lab.Cluster
-	binary     string
-	gateway    *generator
-	controller *rig.Controller
+	binary, metricsAddress string
+	gateway                *generator
+	controller             *rig.Controller
 }
 
 func (b *bench) measure(ctx context.Context) (err error) {
@@ -96,13 +98,16 @@ func (b *bench) measure(ctx context.Context) (err error) {
 		return err
 	}
 	defer b.Stop()
-	steps := []func(context.Context) error{b.populate, b.attach}
-	if b.part != "runs" {
-		steps = append(steps, b.measureIdle)
+	if b.metricsAddress, err = b.FreeAddress(); err != nil {
+		return err
 	}
-	if b.part != "idle" {
-		steps = append(steps, b.startRuns, b.measureJudging, b.measureUnshared, b.measureRollbacks)
-	}
+	type step = func(context.Context) error
+	steps := append([]step{b.populate, b.attach}, map[string][]step{
+		"idle":    {b.measureIdle},
+		"runs":    {b.startRuns, b.measureJudging, b.measureRollbacks},
+		"sharing": {b.startRuns, b.measureJudging, b.measureUnshared},
+		"all":     {b.measureIdle, b.startRuns, b.measureJudging, b.measureUnshared, b.restartSharing, b.measureRollbacks},
+	}[b.part]...)
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
@@ -116,7 +121,7 @@ func (b *bench) start(ctx context.Context, args ...string) (err error) {
 	if b.controller != nil {
 		b.controller.Stop()
 	}
-	b.controller, err = rig.Start(ctx, b.Cluster, b.binary, append(args, "--profile-address="+b.profileAddress)...)
+	b.controller, err = rig.Start(ctx, b.Cluster, b.binary, append(args, "--metrics-address="+b.metricsAddress, "--profile-address="+b.profileAddress)...)
 	return err
 }
 

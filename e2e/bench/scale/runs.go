@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"time"
 
+	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	appsv1 "k8s.io/api/apps/v1"
@@ -84,6 +86,8 @@ func (b *bench) measureUnshared(ctx context.Context) error {
 	return b.measureQueries(ctx, "separate", func() error { return sleep(ctx, 3*b.scrape) })
 }
 
+func (b *bench) restartSharing(ctx context.Context) error { return b.restart(ctx) }
+
 // restart gives the new controller two scrapes in which to catch up.
 func (b *bench) restart(ctx context.Context, args ...string) error {
 	if err := b.start(ctx, args...); err != nil {
@@ -109,17 +113,7 @@ func (b *bench) measureQueries(ctx context.Context, how string, during func() er
 
 // prometheusWork is Prometheus's own count of the queries that it has answered, and of its CPU seconds.
 func (b *bench) prometheusWork(ctx context.Context) (queries, cpu float64, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, b.PrometheusURL+"/metrics", nil)
-	if err != nil {
-		return 0, 0, err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer response.Body.Close()
-	parser := expfmt.NewTextParser(model.UTF8Validation)
-	families, err := parser.TextToMetricFamilies(response.Body)
+	families, err := scrapeMetrics(ctx, b.PrometheusURL)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -133,13 +127,26 @@ func (b *bench) prometheusWork(ctx context.Context) (queries, cpu float64, err e
 	return queries, families["process_cpu_seconds_total"].GetMetric()[0].GetCounter().GetValue(), nil
 }
 
-func (b *bench) measureRollbacks(ctx context.Context) error {
-	if err := b.restart(ctx); err != nil {
-		return err
+func scrapeMetrics(ctx context.Context, server string) (map[string]*dto.MetricFamily, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, server+"/metrics", nil)
+	if err != nil {
+		return nil, err
 	}
-	b.progress("failing %d candidates at each scrape", b.burst)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	return parser.TextToMetricFamilies(response.Body)
+}
+
+func (b *bench) measureRollbacks(ctx context.Context) error {
+	b.progress("failing the candidates")
 	began := time.Now()
-	b.gateway.change(func() { b.gateway.burst = b.burst })
+	b.gateway.change(func() {
+		b.gateway.spoiling = slices.Concat(slices.Repeat([]int{1}, b.lone), slices.Repeat([]int{b.burst}, b.runs))
+	})
 	if err := b.awaitRuns(ctx, "runs are rolled back", func(s config.RolloutRunStatus) bool { return s.TrafficRestoredAt != nil }); err != nil {
 		return err
 	}
@@ -151,17 +158,22 @@ func (b *bench) measureRollbacks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var took latencies
+	took := map[string]time.Duration{}
 	for _, r := range requests {
 		if at, failed := verdicts[r.Object.Name]; failed && writesRoute(r) && r.Received.After(at) {
-			took = append(took, r.Answered.Sub(at))
+			took[r.Object.Name] = r.Answered.Sub(at)
 			delete(verdicts, r.Object.Name)
 		}
 	}
 	if len(took) != b.runs {
 		return fmt.Errorf("%d of %d rollbacks have a verdict in the log and a route write after it", len(took), b.runs)
 	}
-	b.latency("verdict to route write", took, 100*time.Millisecond)
+	all := make(latencies, b.runs)
+	for i := range all {
+		all[i] = took[nameOf(i)]
+	}
+	b.latency("verdict to route write, one at a scrape", all[:b.lone], 100*time.Millisecond)
+	b.latency(fmt.Sprintf("verdict to route write, %d at a scrape", b.burst), all[b.lone:], 100*time.Millisecond)
 	return nil
 }
 

@@ -32,6 +32,8 @@ type Webhooks struct {
 	Self string
 	// Namespace is the controller's.
 	Namespace string
+	// Sharded means that other controllers may serve other namespaces.
+	Sharded bool
 	// Destinations limit the addresses that a spec may hold.
 	Destinations Destinations
 

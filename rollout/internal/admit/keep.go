@@ -12,7 +12,7 @@ import (
 
 // keep puts a run's pin and weights back into anyone else's write of a Service or route.
 // In Perch's own writes it hands the edited field straight back, so that no apply ever meets Perch as its owner.
-func (w *Webhooks) keep(_ context.Context, req admission.Request) admission.Response {
+func (w *Webhooks) keep(ctx context.Context, req admission.Request) admission.Response {
 	if req.Kind.Kind == "Service" {
 		stored, incoming, err := decode[corev1.Service](req)
 		if err != nil {
@@ -30,8 +30,12 @@ func (w *Webhooks) keep(_ context.Context, req admission.Request) admission.Resp
 	if err != nil {
 		return malformed(err)
 	}
+	ours, err := w.fromAnyShard(ctx, req)
+	if err != nil {
+		return admission.Allowed("").WithWarnings("Perch could not check this write: " + err.Error())
+	}
 	after := incoming.DeepCopy()
-	if w.fromSelf(req) {
+	if ours {
 		traffic.HandBack(after)
 	} else if err := traffic.KeepSplits(stored, after); err != nil {
 		return patched(incoming, after).WithWarnings("Perch had to take the candidate out of " + err.Error())

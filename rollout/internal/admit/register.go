@@ -14,10 +14,11 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/shard"
 	"github.com/perch-delivery/perch/internal/stamp"
 )
 
-// registrationName names the two webhook configurations, and the guard's policy and binding.
+// registrationName names the two webhook configurations, and the guard's policy and binding, unless they are a named shard's.
 const registrationName = stamp.Installation
 
 // Endpoint is how the API server reaches the webhooks.
@@ -29,6 +30,8 @@ type Endpoint struct {
 	Port    int32
 	// CA holds the certificates to trust.
 	CA []byte
+	// Shard names the registration, and gives the namespaces that it covers.
+	Shard shard.Shard
 }
 
 // The conditions keep out all that the webhooks have no say in, so that it goes on while Perch is down.
@@ -58,7 +61,9 @@ object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'RolloutRun'))`
 // Register tells the API server about the webhooks, and installs the guard. It is safe to repeat.
 // The configuration that Trusts reads is written last.
 func Register(ctx context.Context, c client.Client, endpoint Endpoint) error {
-	for _, registration := range []runtime.ApplyConfiguration{guardPolicy(), guardBinding(), endpoint.validating(), endpoint.mutating()} {
+	name, mutating, validating := endpoint.Shard.Registration(), endpoint.mutating(), endpoint.validating()
+	confine(endpoint.Shard, mutating, validating)
+	for _, registration := range []runtime.ApplyConfiguration{guardPolicy(name), guardBinding(name), validating, mutating} {
 		if err := c.Apply(ctx, registration, client.ForceOwnership); err != nil {
 			return fmt.Errorf("registering admission: %w", err)
 		}
@@ -67,13 +72,13 @@ func Register(ctx context.Context, c client.Client, endpoint Endpoint) error {
 }
 
 // Trusts reports whether the webhooks are registered, with ca among their certificates.
-func Trusts(ctx context.Context, live client.Reader, ca []byte) (bool, error) {
+func Trusts(ctx context.Context, live client.Reader, s shard.Shard, ca []byte) (bool, error) {
 	var registered v1.MutatingWebhookConfiguration
-	err := live.Get(ctx, client.ObjectKey{Name: registrationName}, &registered)
+	err := live.Get(ctx, client.ObjectKey{Name: s.Registration()}, &registered)
 	return len(registered.Webhooks) > 0 && bytes.Contains(registered.Webhooks[0].ClientConfig.CABundle, ca), client.IgnoreNotFound(err)
 }
 
-func (e Endpoint) mutating() runtime.ApplyConfiguration {
+func (e Endpoint) mutating() *ac.MutatingWebhookConfigurationApplyConfiguration {
 	hook := func(name, path, condition string, onFailure v1.FailurePolicyType) *ac.MutatingWebhookApplyConfiguration {
 		return ac.MutatingWebhook().WithName(name + "." + config.GroupVersion.Group).WithClientConfig(e.at(path)).
 			WithAdmissionReviewVersions("v1").WithFailurePolicy(onFailure).WithSideEffects(v1.SideEffectClassNoneOnDryRun).
@@ -92,7 +97,7 @@ func (e Endpoint) mutating() runtime.ApplyConfiguration {
 	)
 }
 
-func (e Endpoint) validating() runtime.ApplyConfiguration {
+func (e Endpoint) validating() *ac.ValidatingWebhookConfigurationApplyConfiguration {
 	hook := func(name, path string, onFailure v1.FailurePolicyType) *ac.ValidatingWebhookApplyConfiguration {
 		return ac.ValidatingWebhook().WithName(name + "." + config.GroupVersion.Group).WithClientConfig(e.at(path)).
 			WithAdmissionReviewVersions("v1").WithFailurePolicy(onFailure).WithSideEffects(v1.SideEffectClassNoneOnDryRun)
@@ -119,11 +124,11 @@ func (e Endpoint) validating() runtime.ApplyConfiguration {
 
 // guardPolicy keeps the garbage collector from taking a candidate that has traffic. A finalizer would not do: a
 // foreground deletion still removes the pods and endpoints beneath it. The API server enforces this even while Perch is down.
-func guardPolicy() runtime.ApplyConfiguration {
+func guardPolicy(name string) runtime.ApplyConfiguration {
 	guarded := func(group, resource string) *ac.NamedRuleWithOperationsApplyConfiguration {
 		return ac.NamedRuleWithOperations().WithAPIGroups(group).WithAPIVersions("v1").WithResources(resource).WithOperations(v1.Update, v1.Delete)
 	}
-	return ac.ValidatingAdmissionPolicy(registrationName).WithSpec(ac.ValidatingAdmissionPolicySpec().
+	return ac.ValidatingAdmissionPolicy(name).WithSpec(ac.ValidatingAdmissionPolicySpec().
 		WithFailurePolicy(v1.Ignore).
 		WithMatchConstraints(ac.MatchResources().WithObjectSelector(labelled(stamp.Guard)).
 			WithResourceRules(guarded("apps", "replicasets"), guarded("", "services"))).
@@ -131,9 +136,9 @@ func guardPolicy() runtime.ApplyConfiguration {
 			WithMessage("this is the candidate of a Perch run, and may have traffic: abort the run, or remove the label " + stamp.Guard + " first")))
 }
 
-func guardBinding() runtime.ApplyConfiguration {
-	return ac.ValidatingAdmissionPolicyBinding(registrationName).WithSpec(
-		ac.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(registrationName).WithValidationActions(v1.Deny))
+func guardBinding(name string) runtime.ApplyConfiguration {
+	return ac.ValidatingAdmissionPolicyBinding(name).WithSpec(
+		ac.ValidatingAdmissionPolicyBindingSpec().WithPolicyName(name).WithValidationActions(v1.Deny))
 }
 
 func (e Endpoint) at(path string) *ac.WebhookClientConfigApplyConfiguration {

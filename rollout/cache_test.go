@@ -1,0 +1,85 @@
+package rollout
+
+import (
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/judge"
+	"github.com/perch-delivery/perch/internal/stamp"
+	"github.com/perch-delivery/perch/rollout/internal/decide"
+)
+
+func TestTrimKeepsOwnersOnlyWhereADecisionReadsThem(t *testing.T) {
+	guarded, edited := metav1.ObjectMeta{Labels: map[string]string{stamp.Policy: "p"}}, metav1.ObjectMeta{Annotations: map[string]string{stamp.Traffic: "{}"}}
+	for name, c := range map[string]struct {
+		obj     client.Object
+		manager string
+		kept    bool
+	}{
+		"a guarded, paused Deployment":      {&appsv1.Deployment{ObjectMeta: guarded, Spec: appsv1.DeploymentSpec{Paused: true}}, "helm", true},
+		"a guarded Deployment":              {&appsv1.Deployment{ObjectMeta: guarded}, stamp.FieldManager, false},
+		"another's paused Deployment":       {&appsv1.Deployment{Spec: appsv1.DeploymentSpec{Paused: true}}, "helm", false},
+		"an edited Service":                 {&corev1.Service{ObjectMeta: edited}, "helm", true},
+		"a route that is to be handed back": {&unstructured.Unstructured{}, stamp.FieldManager, true},
+		"a route":                           {&unstructured.Unstructured{}, "helm", false},
+		"a policy":                          {&config.RolloutPolicy{}, stamp.FieldManager, false},
+	} {
+		c.obj.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: c.manager}})
+		if trim(c.obj); (len(c.obj.GetManagedFields()) > 0) != c.kept {
+			t.Errorf("%s: want kept = %v", name, c.kept)
+		}
+	}
+}
+
+func TestOnlyWhatIsDoneWithIsHistory(t *testing.T) {
+	empty, ended := appsv1.ReplicaSetSpec{Replicas: new(int32(0))}, config.RolloutRunStatus{Phase: config.PhasePromoted}
+	for name, c := range map[string]struct {
+		obj  runtime.Object
+		want bool
+	}{
+		"an empty ReplicaSet":   {&appsv1.ReplicaSet{Spec: empty}, true},
+		"one with a pod left":   {&appsv1.ReplicaSet{Spec: empty, Status: appsv1.ReplicaSetStatus{Replicas: 1}}, false},
+		"an empty candidate":    {&appsv1.ReplicaSet{Spec: empty, ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{stamp.Policy: "p"}}}, false},
+		"one yet to be thawed":  {&appsv1.ReplicaSet{Spec: empty, ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{stamp.Frozen: "x"}}}, false},
+		"an ended run":          {&config.RolloutRun{Status: ended}, true},
+		"a rejected cutover":    {&config.RolloutRun{Status: config.RolloutRunStatus{Phase: config.PhaseRolledBack, Steps: []config.StepStatus{{Kind: config.StepCutover}}}}, false},
+		"a new run":             {&config.RolloutRun{}, false},
+		"one yet to be alerted": {&config.RolloutRun{Status: ended, ObjectMeta: metav1.ObjectMeta{Finalizers: []string{stamp.AlertFinalizer}}}, false},
+		"one with a hook left":  {&config.RolloutRun{Status: config.RolloutRunStatus{Phase: config.PhasePromoted, Hooks: []config.HookStatus{{State: config.HookPending}}}}, false},
+	} {
+		if isHistory(c.obj) != c.want {
+			t.Errorf("%s: want %v", name, c.want)
+		}
+	}
+}
+
+func TestOnlyAJudgedFailureIsActedOnFromTheCache(t *testing.T) {
+	route, pods := decide.Action{Object: &unstructured.Unstructured{}}, decide.Action{Object: &appsv1.ReplicaSet{}}
+	for name, c := range map[string]struct {
+		judged  judge.Verdict
+		outcome config.Phase
+		reason  string
+		actions []decide.Action
+		want    bool
+	}{
+		"a failure":                     {judge.Fail, config.PhaseRolledBack, "Errors", []decide.Action{pods, route}, true},
+		"no edit in the cached route":   {judge.Fail, config.PhaseRolledBack, "Errors", []decide.Action{pods}, false},
+		"a refusal in the cached route": {judge.Pass, config.PhaseRolledBack, "RouteRefused", []decide.Action{route}, false},
+		"another cached template":       {judge.Fail, config.PhaseSuperseded, "NewerTemplate", []decide.Action{route}, false},
+	} {
+		run := &config.RolloutRun{Status: config.RolloutRunStatus{Verdict: &config.Verdict{Outcome: c.outcome, Reason: c.reason}}}
+		world := &decide.World{Judgement: judge.Result{Verdict: c.judged, Reason: "Errors"}}
+		plan, ok := decide.Retreat(world, decide.Plan{Run: run, Policy: &config.RolloutPolicy{}, Actions: c.actions, Recheck: time.Second})
+		if ok != c.want || ok && (plan.Run != run || plan.Policy != nil || len(plan.Actions) != 1) {
+			t.Errorf("%s: got %v, %+v", name, ok, plan)
+		}
+	}
+}

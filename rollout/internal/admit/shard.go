@@ -1,0 +1,62 @@
+package admit
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	v1 "k8s.io/api/admissionregistration/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ac "k8s.io/client-go/applyconfigurations/admissionregistration/v1"
+	metaac "k8s.io/client-go/applyconfigurations/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/shard"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+// confine makes the registration a shard's: under its name, and for its namespaces alone, so that its outage stops nothing else.
+func confine(s shard.Shard, mutating *ac.MutatingWebhookConfigurationApplyConfiguration, validating *ac.ValidatingWebhookConfigurationApplyConfiguration) {
+	if s.Selector == nil {
+		return
+	}
+	namespaces := metaac.LabelSelector()
+	for _, r := range s.Selector.MatchExpressions {
+		namespaces.WithMatchExpressions(metaac.LabelSelectorRequirement().WithKey(r.Key).WithOperator(r.Operator).WithValues(r.Values...))
+	}
+	narrow := func(rules []ac.RuleWithOperationsApplyConfiguration, conditions []ac.MatchConditionApplyConfiguration) {
+		for i := range rules {
+			if s.Name != "" {
+				rules[i].WithScope(v1.NamespacedScope) // No namespace selector keeps out a MetricSource, which is the main shard's.
+			}
+		}
+		for i, c := range conditions {
+			conditions[i].WithExpression(strings.ReplaceAll(*c.Expression, ".name('"+registrationName+"')", ".name('"+s.Registration()+"')"))
+		}
+	}
+	home := map[string]string{shard.Home: s.Namespace}
+	mutating.WithName(s.Registration()).WithAnnotations(home)
+	for i := range mutating.Webhooks {
+		hook := mutating.Webhooks[i].WithNamespaceSelector(namespaces)
+		narrow(hook.Rules, hook.MatchConditions)
+	}
+	validating.WithName(s.Registration()).WithAnnotations(home)
+	for i := range validating.Webhooks {
+		hook := validating.Webhooks[i].WithNamespaceSelector(namespaces)
+		narrow(hook.Rules, hook.MatchConditions)
+	}
+}
+
+// fromAnyShard is fromSelf for a route, which a policy in another shard's namespace may edit.
+func (w *Webhooks) fromAnyShard(ctx context.Context, req admission.Request) (bool, error) {
+	if w.fromSelf(req) {
+		return true, nil
+	}
+	var options metav1.UpdateOptions
+	if !w.Sharded || json.Unmarshal(req.Options.Raw, &options) != nil || options.FieldManager != stamp.FieldManager {
+		return false, nil //nolint:nilerr // Options that do not parse name no manager.
+	}
+	return w.may(ctx, req, authorizationv1.ResourceAttributes{Group: config.GroupVersion.Group, Resource: "rolloutruns", Subresource: "status", Verb: "update"})
+}
