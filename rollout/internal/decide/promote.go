@@ -142,7 +142,13 @@ func (d *decision) handOver() bool {
 func (d *decision) markRetiring() bool {
 	done := true
 	for _, rs := range d.active() {
-		done = change(d, rs, "a revert must not stop the promoted pods", workload.MarkRetiring) && done
+		// Of two equals the Deployment shrinks the older, which is the candidate if stable was recreated during the run.
+		yield := d.spec.BlueGreen != nil && !canOvertake(d.candidate(), rs)
+		done = change(d, rs, "a revert must not stop the promoted pods", func(rs *appsv1.ReplicaSet) {
+			if workload.MarkRetiring(rs); yield {
+				workload.ShrinkFirst(rs)
+			}
+		}) && done
 	}
 	return done
 }

@@ -93,12 +93,13 @@ func story(seed uint64) string {
 // TestHistoriesThatFoundBugs has the rare ones. A change to the model may give a seed another history.
 func TestHistoriesThatFoundBugs(t *testing.T) {
 	for bug, seeds := range map[string][]uint64{
-		"a revert at the hand-over stops the promoted pods":         {1197, 9118, 15091, 26882, 30259, 104777},
-		"stable is recreated only after all other writes":           {31421, 52774},
-		"a promoted version cannot overtake a recreated stable":     {35968},
-		"a passed candidate does not grow with the Deployment":      {39620, 47621},
-		"a run goes on while a Service has lost its pin":            {141152},
-		"a scale just before the hand-over stops the promoted pods": {10207, 41036, 57043},
+		"a revert at the hand-over stops the promoted pods":            {1197, 9118, 15091, 26882, 30259, 104777},
+		"stable is recreated only after all other writes":              {31421, 52774},
+		"a promoted version cannot overtake a recreated stable":        {35968},
+		"a passed candidate does not grow with the Deployment":         {39620, 47621},
+		"a run goes on while a Service has lost its pin":               {141152},
+		"a blue/green hand-over shrinks a candidate older than stable": {253832},
+		"a scale just before the hand-over stops the promoted pods":    {10207, 41036, 57043},
 	} {
 		for _, seed := range seeds {
 			if h := live(seed, false); h.failure != "" {

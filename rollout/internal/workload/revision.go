@@ -131,6 +131,12 @@ func Resize(rs *appsv1.ReplicaSet, d *appsv1.Deployment, replicas int32) {
 	metav1.SetMetaDataAnnotation(&rs.ObjectMeta, maxAnnotation, strconv.Itoa(int(Replicas(d)+MaxSurge(d))))
 }
 
+// ShrinkFirst makes the Deployment controller take any surplus of pods from this ReplicaSet, until it is next resized:
+// the controller gives each a size in proportion to its part of the total that is noted on it.
+func ShrinkFirst(rs *appsv1.ReplicaSet) {
+	metav1.SetMetaDataAnnotation(&rs.ObjectMeta, maxAnnotation, "1000000000")
+}
+
 // SizedFor is the Deployment's size at the ReplicaSet's last Resize.
 func SizedFor(rs *appsv1.ReplicaSet) int32 {
 	n, _ := strconv.ParseInt(rs.Annotations[desiredAnnotation], 10, 32)
