@@ -18,13 +18,12 @@ var (
 	Brief     = brief
 	HookName  = hookName
 
-	ShortID      = shortID
-	SourceOf     = sourceOf
-	HoldOf       = holdOf
-	ModeOf       = modeOf
-	HasWork      = hasWork
-	EffectsOf    = effectsOf
-	HelmActionOf = helmActionOf
+	ShortID   = shortID
+	SourceOf  = sourceOf
+	HoldOf    = holdOf
+	ModeOf    = modeOf
+	HasWork   = hasWork
+	EffectsOf = effectsOf
 )
 
 // DeliveryStandingOf is StandingOf for a Delivery.

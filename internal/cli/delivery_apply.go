@@ -50,6 +50,8 @@ func (s *Session) applyShown(ctx context.Context, r planReport, confirm func(con
 	case r.Result == planNoChanges:
 		s.say("There is nothing to apply.")
 		return nil
+	case r.begun():
+		return s.awaitApplied(ctx, d, r.Plan.ID)
 	case r.Paused:
 		return fmt.Errorf("%s is paused, so nothing was applied: go on with %s", nameOf(d), s.deliveryCommand("resume", d))
 	}
@@ -126,6 +128,10 @@ func (s *Session) awaitApplied(ctx context.Context, begun *config.Delivery, id s
 	unfinished := len(d.Status.History) == 0 || d.Status.History[0].Health == config.HealthApplying
 	if standing := deliveryStanding(d); standing.reason == config.ReasonApplyFailed || standing.condition == config.ConditionStalled && unfinished {
 		return &ExitError{ExitStalled, fmt.Sprintf("plan %s was not wholly applied (%s): %s", id, standing.reason, standing.message)}
+	}
+	if d.Status.Sync == config.SyncDrifted {
+		return &ExitError{ExitStalled, fmt.Sprintf("the cluster still differs after plan %s: a write failed, or something changed it again. See %s, and kubectl events -n %s --for %s",
+			id, s.deliveryCommand("plan", d), d.Namespace, nameOf(d))}
 	}
 	s.say("Plan %s is applied. Its verdict comes with: %s", id, s.deliveryCommand("wait", d))
 	return nil

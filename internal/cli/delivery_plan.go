@@ -81,11 +81,17 @@ func reportOf(d *config.Delivery, plan *config.DeliveryPlan, from planBasis) pla
 
 // caveat is what a reader must know of how the plan was made, or is empty.
 func (r planReport) caveat() string {
+	if r.From == fromSource && r.Result == planChanges && r.begun() {
+		return "This plan is being applied."
+	}
 	return map[planBasis]string{
 		fromStatus: "This is the stored plan, as of the last poll: you may not patch the Delivery, which asks for a new one.",
 		fromFolder: "This plan is of a local folder. It can be applied once the source has these files.",
 	}[r.From]
 }
+
+// begun reports whether the controller is applying the plan already, as an automatic sync does.
+func (r planReport) begun() bool { return r.Plan.ID == r.delivery.Status.AppliedPlan }
 
 // exit ends a command that has printed the plan.
 func (r planReport) exit() error {
@@ -168,7 +174,7 @@ func (s *Session) printPlan(r planReport, format Format) (err error) {
 	switch format {
 	case "":
 		s.sayPlan(r)
-		if r.Result == planChanges && r.From != fromFolder && !r.Paused {
+		if r.Result == planChanges && r.From != fromFolder && !r.Paused && !r.begun() {
 			s.say("")
 			s.say("Apply exactly this with: %s --plan %s", s.deliveryCommand("apply", r.delivery), r.Plan.ID)
 		}
@@ -192,14 +198,11 @@ func (s *Session) sayPlan(r planReport) {
 }
 
 func (r planReport) summary() string {
-	text := r.Plan.Summary
-	if r.Result == planNoChanges {
-		text = "no changes"
-	}
+	text := cmp.Or(r.Plan.Summary, "no changes")
 	if r.Plan.Unchanged > 0 {
 		text += ", " + count(int(r.Plan.Unchanged), "object") + " unchanged"
 	}
-	return strings.TrimPrefix(text, ", ")
+	return text
 }
 
 const allFields = 1 << 30

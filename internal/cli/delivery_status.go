@@ -41,7 +41,7 @@ func (s *Session) describeDelivery(d *config.Delivery) {
 		if d.Status.Sync == config.SyncDrifted {
 			s.say("DRIFT, which plan %s would repair", plan.ID)
 		} else {
-			s.say("PLAN %s: %s", plan.ID, strings.Trim(plan.Summary+"; "+helmActionOf(plan), "; "))
+			s.say("PLAN %s: %s", plan.ID, plan.Summary)
 		}
 		s.sayChanges(plan.Changes, fieldsInStatus)
 		s.sayRefusals(plan)

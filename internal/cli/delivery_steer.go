@@ -78,7 +78,7 @@ func (s *Session) applyPinned(ctx context.Context, d *config.Delivery, pin confi
 		return err
 	case !equality.Semantic.DeepEqual(r.Plan.Revision, pin):
 		return &ExitError{ExitSuperseded, fmt.Sprintf("someone changed the pin meanwhile: see %s", s.deliveryCommand("status", d))}
-	case d.Spec.Sync == config.SyncAutomatic && d.Status.AppliedPlan != earlier && (r.Plan.ID == d.Status.AppliedPlan || !hasWork(r.Plan)):
+	case d.Status.AppliedPlan != earlier && d.Status.Sync != config.SyncOutOfSync, r.begun():
 		return s.awaitApplied(ctx, d, d.Status.AppliedPlan)
 	}
 	s.sayChanges(r.Plan.Changes, allFields)

@@ -96,7 +96,7 @@ func (a *awaitedCommit) end(d *config.Delivery) *ExitError {
 	switch {
 	case newest:
 		// A commit that changes nothing has no entry, and shares the verdict on the one before.
-		return endOfNewest(d, standing, entry == 0 || d.Status.Sync != config.SyncOutOfSync)
+		return endOfNewest(d, standing, d.Status.Sync != config.SyncOutOfSync)
 	case entry >= 0:
 		return endOfRevision(d, standing, entry)
 	}

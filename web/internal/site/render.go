@@ -30,7 +30,7 @@ func parseTemplates() map[string]*template.Template {
 		"phase": view.PhaseState, "check": view.CheckState, "hookState": view.HookState, "hookName": cli.HookName,
 		"span": cli.Span, "json": toJSON, "prose": prose, "lines": logLines,
 		"health": view.HealthState, "action": view.ActionState, "deliveryPath": view.DeliveryPath, "line": plain.Line,
-		"short": cli.ShortID, "source": cli.SourceOf, "effects": cli.EffectsOf, "helmAction": cli.HelmActionOf,
+		"short": cli.ShortID, "source": cli.SourceOf, "effects": cli.EffectsOf,
 		"iso":   func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 		"image": func(image string) string { return cli.VersionOf(config.Revision{Images: []string{image}}) },
 	}).ParseFS(templateFiles, "templates/layout.html", "templates/parts.html", "templates/run.html"))
