@@ -2,12 +2,27 @@ package main
 
 import (
 	"context"
-	"errors"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery"
 )
 
-func (p *deliveryPlanner) planFolder(context.Context, *config.Delivery) (*config.DeliveryPlan, error) {
-	_, err := ageKeys()
-	return nil, errors.Join(err, errors.New("this build cannot plan a local folder"))
+// planFolder is the command line's one use of the renderer. The dashboard shares internal/cli, and has no need of it.
+func (p *deliveryPlanner) planFolder(ctx context.Context, d *config.Delivery) (*config.DeliveryPlan, error) {
+	log.SetLogger(logr.Discard()) // With none, a client made after a long render prints a stack trace.
+	keys, err := ageKeys()
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := p.flags.kubeconfig().ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	// Each object has a dry run, and the plan already says what Perch's admission would warn of.
+	cluster.QPS, cluster.WarningHandlerWithContext = -1, rest.NoWarnings{}
+	return delivery.PlanFolder(ctx, cluster, d, delivery.Folder{Dir: p.dir, ValuesDir: p.valuesDir, AgeKeys: keys})
 }
