@@ -29,6 +29,10 @@ func (d *decision) protectStable() bool {
 	for _, rs := range d.history(d.dep) {
 		switch {
 		case rs == stable:
+		case workload.Active(rs) && workload.SameTemplate(rs.Spec.Template, d.dep.Spec.Template):
+			// A scale from zero has started it first. Once it is complete, the Deployment would stop every pod of stable.
+			change(d, rs, "it is not the accepted version", workload.MarkRetiring)
+			return false
 		case workload.Active(rs):
 			others = append(others, rs)
 		case stable == nil || !rs.CreationTimestamp.Before(&stable.CreationTimestamp) || d.holdsTemplate(rs):
