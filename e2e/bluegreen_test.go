@@ -80,6 +80,13 @@ func TestBadCutoverGoesBackByItself(t *testing.T) {
 	s.heldOn("v1")
 	s.started("v1", 4)
 	s.noRequestFailedSince(run.Status.TrafficRestoredAt.Add(2 * settle))
+
+	// Those failures were counted under the user's Service, and must not excuse the next candidate's.
+	s.send(lab.Load{})
+	s.setImage("v3-errors30")
+	s.waitReason(2, config.ReasonAwaitingApproval)
+	s.approve(2, 1)
+	s.contains(s.waitPhase(2, config.PhaseRolledBack).Status.Verdict.Message, "stable 0% in its recent past")
 }
 
 func TestBlueGreenWithNoRoute(t *testing.T) {

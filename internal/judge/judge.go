@@ -33,9 +33,11 @@ type Request struct {
 	// Baseline are the Services that led to stable before RunStart. If empty, Stable.Services are taken.
 	Baseline []Service
 	RunStart time.Time
-	// Rejected are the times at which Baseline may have led to an earlier run's candidate, and so are not stable's past.
-	Rejected []Span
-	Step     int32
+	// Rejected is when Baseline may have led to an earlier run's candidate, and so is not stable's past.
+	Rejected Span
+	// Routed is when the gateway had the step's routes. Before it, a candidate is not blamed for getting no requests.
+	Routed time.Time
+	Step   int32
 	// Since is when this step's routes were written. A new Step or Since starts a new step.
 	Since time.Time
 	// Share is the candidate's intended part of the traffic, from 0 to 1. It is 0 where that is not known.

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,8 +18,8 @@ import (
 )
 
 const (
-	// pastLength is how much of stable's past is read before the first step.
-	pastLength = 5 * time.Minute
+	// PastLength is how much of stable's past is read before the first step.
+	PastLength = 5 * time.Minute
 	// idlePoll is the time between reads while no series has shown the scrape interval.
 	idlePoll = time.Second
 	// minLag is the least time that a scrape is given to reach Prometheus's storage.
@@ -93,7 +92,7 @@ func (w *worker) look(ctx context.Context, r Request) (*Result, time.Duration) {
 		w.PastInDoubt = false
 	}
 	w.cursor = w.reader.Cursor()
-	failed := w.observe(scrapes)
+	failed := w.observe(r, scrapes)
 	if err != nil && !failed {
 		return w.unavailable(r, err), w.retry()
 	}
@@ -157,7 +156,7 @@ func (w *worker) start(ctx context.Context, source *connection, r Request) error
 // readPast gives the analysis what stable served before the run.
 func (w *worker) readPast(ctx context.Context, source *connection, r Request, run *analysis.Run) error {
 	runStart := cmp.Or(r.RunStart, r.Since)
-	reader, err := metrics.NewReader(source.Client, source.Spec, r.names(r.Stable, r.baseline()), r.names(r.Candidate, r.own()), runStart.Add(-pastLength))
+	reader, err := metrics.NewReader(source.Client, source.Spec, r.names(r.Stable, r.baseline()), r.names(r.Candidate, r.own()), runStart.Add(-PastLength))
 	if err != nil {
 		return err
 	}
@@ -167,8 +166,7 @@ func (w *worker) readPast(ctx context.Context, source *connection, r Request, ru
 	}
 	w.PastInDoubt = len(past) == 0
 	for _, s := range past {
-		rejected := func(span Span) bool { return s.End.After(span.From) && s.Start.Before(span.To) }
-		if !reader.ByService() || !slices.ContainsFunc(r.Rejected, rejected) {
+		if rejected := s.End.After(r.Rejected.From) && s.Start.Before(r.Rejected.To); !rejected || !reader.ByService() {
 			run.Remember(s)
 		}
 	}
@@ -194,10 +192,11 @@ func (w *worker) beginStep(r Request) bool {
 	return true
 }
 
-func (w *worker) observe(scrapes []analysis.Scrape) (failed bool) {
+func (w *worker) observe(r Request, scrapes []analysis.Scrape) (failed bool) {
 	for _, s := range scrapes {
 		w.LastScrape = s.End
-		if !s.Start.Before(w.CleanFrom) {
+		unrouted := r.Share > 0 && r.Share < 1 && s.Candidate.Requests == 0 && s.Start.Before(r.Routed)
+		if !s.Start.Before(w.CleanFrom) && !unrouted {
 			failed = w.run.Observe(s)
 		}
 	}

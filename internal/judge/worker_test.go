@@ -155,7 +155,7 @@ func TestWorker(t *testing.T) {
 		"healthy": healthy, "broken": broken, "night": night, "stale": stale, "outage": prometheusOutage,
 		"restart": restart, "steps": evidenceAcrossSteps, "old-counts": oldCounts, "run-before": runJustBefore,
 		"recreated": recreated, "cutover": cutover, "starved": starved, "queries": queries, "slow-scrapes": slowScrapes,
-		"blank-past": blankPast, "rejected-past": rejectedPast,
+		"blank-past": blankPast, "rejected-past": rejectedPast, "routed-late": routedLate,
 	} {
 		t.Run(name, func(t *testing.T) { play(newStage(t, prometheus)) })
 	}
@@ -324,11 +324,22 @@ func rejectedPast(s *stage) {
 	serve(4, 250)
 	rejected := Span{from, s.clock.Now()}
 	s.begin()
-	s.request.Rejected = []Span{rejected}
+	s.request.Rejected = rejected
 	s.switchOver()
 	serve(5, 50)
 	s.look()
 	s.expect(Fail, "MoreErrors", "stable 0% in its recent past")
+}
+
+func routedLate(s *stage) {
+	s.begin()
+	s.idle(6)
+	s.request.Routed = s.clock.Now()
+	s.look()
+	s.expect(NoData, "TooFewRequests", "0 of the 100 requests")
+	s.idle(4)
+	s.look()
+	s.expect(Fail, "NoTraffic", "had no request in 15s")
 }
 
 func starved(s *stage) {

@@ -1,10 +1,13 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/judge"
@@ -31,9 +34,18 @@ func Question(w *World) (judge.Request, bool) {
 		Analysis: d.spec.Analysis, Namespace: d.policy.Namespace, Workload: d.dep.Name,
 		Stable:    d.version(d.run.Spec.Stable, d.stable(), own),
 		Candidate: d.version(d.run.Spec.Candidate, d.candidate(), []judge.Service{{Name: status.CandidateService, Ports: status.Ports}}),
-		Baseline:  own, RunStart: d.run.CreationTimestamp.Time, Rejected: w.rejectedCutovers(),
+		Baseline:  own, RunStart: d.run.CreationTimestamp.Time,
 		Step: status.ServingStep, Since: status.Steps[status.ServingStep-1].StartedAt.Time,
 		Share: status.Weight / 100, Checkpoint: status.Evidence,
+	}
+	request.Rejected = judge.Span{From: markedAt(status.Marks, markRejectedFrom), To: markedAt(status.Marks, markRejectedUntil)}
+	// A crash may come between a step's start and its routes, and the gateway may be slow to take those up.
+	request.Routed = markedAt(status.Marks, markShifted)
+	if request.Routed.IsZero() {
+		request.Routed = w.Now.Add(time.Hour)
+	}
+	if request.Routed.Before(w.WatchesBack) {
+		request.Routed = w.WatchesBack
 	}
 	request.Stable.Restarts = max(0, request.Stable.Restarts-status.StableRestartsBefore)
 	if d.serving().Kind == config.StepCutover {
@@ -42,26 +54,28 @@ func Question(w *World) (judge.Request, bool) {
 	return request, true
 }
 
-// rejectedCutovers are the times for which the user's Service was switched to a candidate that did not stay.
-func (w *World) rejectedCutovers() (spans []judge.Span) {
-	for i := range w.Runs {
-		run := &w.Runs[i]
-		if run.Status.EndedAt == nil || run.Status.Phase == config.PhasePromoted {
+// noteRejectedCutovers marks the stretch of stable's past in which the user's Service was switched to candidates
+// that did not stay. It is done as the run starts, since later passes may not see the runs that have ended.
+func (d *decision) noteRejectedCutovers() {
+	var from, until time.Time
+	for i := range d.Runs {
+		run := &d.Runs[i]
+		cutover := slices.IndexFunc(run.Status.Steps, func(s config.StepStatus) bool { return s.Kind == config.StepCutover })
+		if ended := run.Status.EndedAt; cutover < 0 || ended == nil || run.Status.Phase == config.PhasePromoted ||
+			d.run.CreationTimestamp.Sub(ended.Time) > judge.PastLength {
 			continue
 		}
-		for _, step := range run.Status.Steps {
-			if step.Kind != config.StepCutover {
-				continue
-			}
-			// A step loses its start when the candidate loses its pods.
-			span := judge.Span{From: run.CreationTimestamp.Time, To: run.Status.EndedAt.Time}
-			if step.StartedAt != nil {
-				span.From = step.StartedAt.Time
-			}
-			spans = append(spans, span)
+		began := run.CreationTimestamp.Time // A step loses its start when the candidate loses its pods.
+		if started := run.Status.Steps[cutover].StartedAt; started != nil {
+			began = started.Time
 		}
+		from, until = cmp.Or(from, began), run.Status.EndedAt.Time
 	}
-	return spans
+	if !from.IsZero() {
+		*d.marks = append(*d.marks,
+			config.Mark{Name: string(markRejectedFrom), At: metav1.NewMicroTime(from)},
+			config.Mark{Name: string(markRejectedUntil), At: metav1.NewMicroTime(until)})
+	}
 }
 
 func (d *decision) version(r config.Revision, rs *appsv1.ReplicaSet, services []judge.Service) judge.Version {

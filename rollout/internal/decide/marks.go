@@ -26,6 +26,8 @@ const (
 	markWithdrawing   mark = "Withdrawing"
 	markWithdrawn     mark = "Withdrawn"
 	markStopping      mark = "Stopping"
+	markRejectedFrom  mark = "RejectedFrom"
+	markRejectedUntil mark = "RejectedUntil"
 )
 
 // poll is how often to look at pods and endpoints, which are not watched.
@@ -33,6 +35,16 @@ const poll = 250 * time.Millisecond
 
 func (d *decision) marked(m mark) bool {
 	return slices.ContainsFunc(*d.marks, func(x config.Mark) bool { return x.Name == string(m) })
+}
+
+// markedAt is zero if the mark is not set.
+func markedAt(marks []config.Mark, m mark) time.Time {
+	for _, x := range marks {
+		if x.Name == string(m) {
+			return x.At.Time
+		}
+	}
+	return time.Time{}
 }
 
 // since sets the mark if it is not set, and returns its time.

@@ -1,14 +1,12 @@
 package decide
 
 import (
-	"slices"
 	"testing"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/judge"
 )
 
 func TestAWaitIsMadeUpAfterAnOutage(t *testing.T) {
@@ -31,24 +29,28 @@ func TestAWaitIsMadeUpAfterAnOutage(t *testing.T) {
 	}
 }
 
-func TestOnlyRejectedCutoversLeaveStablesPast(t *testing.T) {
-	created := time.Now()
-	started, ended := new(metav1.NewMicroTime(created.Add(time.Minute))), new(metav1.NewMicroTime(created.Add(time.Hour)))
+func TestOnlyRecentRejectedCutoversLeaveStablesPast(t *testing.T) {
+	now := time.Now()
+	ago := func(seconds time.Duration) *metav1.MicroTime {
+		return new(metav1.NewMicroTime(now.Add(-seconds * time.Second)))
+	}
 	run := func(phase config.Phase, kind config.StepKind, started, ended *metav1.MicroTime) config.RolloutRun {
 		return config.RolloutRun{
-			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(created)},
+			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(now)},
 			Status:     config.RolloutRunStatus{Phase: phase, EndedAt: ended, Steps: []config.StepStatus{{Kind: kind, StartedAt: started}}},
 		}
 	}
-	w := &World{Runs: []config.RolloutRun{
-		run(config.PhaseRolledBack, config.StepCutover, started, ended),
-		run(config.PhaseSuperseded, config.StepCutover, nil, ended),
-		run(config.PhaseRolledBack, config.StepWeight, started, ended),
-		run(config.PhasePromoted, config.StepCutover, started, ended),
-		run(config.PhaseProgressing, config.StepCutover, started, nil),
-	}}
-	want := []judge.Span{{From: started.Time, To: ended.Time}, {From: created, To: ended.Time}}
-	if got := w.rejectedCutovers(); !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
+	runs := []config.RolloutRun{
+		run(config.PhaseRolledBack, config.StepCutover, ago(900), ago(800)),
+		run(config.PhaseRolledBack, config.StepCutover, ago(90), ago(80)),
+		run(config.PhaseSuperseded, config.StepCutover, nil, ago(60)),
+		run(config.PhaseRolledBack, config.StepWeight, ago(50), ago(40)),
+		run(config.PhasePromoted, config.StepCutover, ago(30), ago(20)),
+		run(config.PhaseProgressing, config.StepCutover, nil, nil),
+	}
+	d := &decision{World: &World{Runs: runs}, run: &runs[len(runs)-1], marks: &[]config.Mark{}}
+	d.noteRejectedCutovers()
+	if !markedAt(*d.marks, markRejectedFrom).Equal(ago(90).Time) || !markedAt(*d.marks, markRejectedUntil).Equal(ago(60).Time) {
+		t.Errorf("at %v, the marks are %v", now, *d.marks)
 	}
 }

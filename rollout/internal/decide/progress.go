@@ -21,6 +21,7 @@ func (d *decision) progress() {
 			return
 		}
 		status.StableRestartsBefore = d.pods(d.stable()).Restarts()
+		d.noteRejectedCutovers()
 		d.nextStep()
 	}
 	d.recheck(idleLook)
