@@ -59,19 +59,19 @@ func (r reader) newest(ctx context.Context) (at position, err error) {
 	}
 	ref, err := r.fetcher.Resolve(ctx, r.spec.Source, r.secrets)
 	if err != nil {
-		return at, fmt.Errorf("spec.source: %w", err)
+		return at, fmt.Errorf("spec.source.%w", err)
 	}
 	at.Source, at.sourceRef = ref.ID, ref.Name
 	if helm := r.spec.Helm; helm != nil && helm.ValuesSource != nil {
 		if ref, err = r.fetcher.Resolve(ctx, *helm.ValuesSource, r.secrets); err != nil {
-			return at, fmt.Errorf("spec.helm.valuesSource: %w", err)
+			return at, fmt.Errorf("spec.helm.valuesSource.%w", err)
 		}
 		at.Values, at.valuesRef = ref.ID, ref.Name
 	}
-	for i, image := range r.spec.Images {
+	for _, image := range r.spec.Images {
 		tag, err := r.fetcher.NewestTag(ctx, image, r.secrets)
 		if err != nil {
-			return at, fmt.Errorf("spec.images[%d]: %w", i, err)
+			return at, fmt.Errorf("spec.%w", err)
 		}
 		at.Images = append(at.Images, config.ImageTag{Name: image.Name, Tag: tag})
 	}
@@ -117,12 +117,12 @@ func (r reader) read(ctx context.Context, at position, last *rendered) (*rendere
 	}
 	source, err := r.fetcher.Fetch(ctx, r.spec.Source, fetch.Ref{ID: at.Source, Name: at.sourceRef}, r.secrets)
 	if err != nil {
-		return nil, failure(config.ReasonSourceFailed, fmt.Errorf("spec.source: %w", err))
+		return nil, failure(config.ReasonSourceFailed, fmt.Errorf("spec.source.%w", err))
 	}
 	values := &fetch.Snapshot{}
 	if helm := r.spec.Helm; helm != nil && helm.ValuesSource != nil {
 		if values, err = r.fetcher.Fetch(ctx, *helm.ValuesSource, fetch.Ref{ID: at.Values, Name: at.valuesRef}, r.secrets); err != nil {
-			return nil, failure(config.ReasonSourceFailed, fmt.Errorf("spec.helm.valuesSource: %w", err))
+			return nil, failure(config.ReasonSourceFailed, fmt.Errorf("spec.helm.valuesSource.%w", err))
 		}
 	}
 	next, err := renderSource(render.Input{Spec: r.spec, Source: source.Files, Values: values.Files, Images: at.Images, AgeKeys: keys})

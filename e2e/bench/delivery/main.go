@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"net/http"
 	"os"
 	"os/signal"
@@ -35,6 +36,7 @@ const (
 	// growthTarget is "about ten times".
 	growthTarget = 12
 	token        = "the-webhook-token"
+	kustomize    = "kustomize"
 )
 
 func main() {
@@ -66,24 +68,26 @@ func run(ctx context.Context) (err error) {
 	if b.deliverer, err = rig.StartDeliverer(ctx, b.Cluster, b.Binary); err != nil {
 		return err
 	}
-	fmt.Println("| Objects | Webhook to applied, median (range) | Hand edit to repaired, median (range) |\n|---|---|---|")
+	fmt.Println("| Source | Objects | Webhook to applied, median (range) | Times that of 100 | Hand edit to repaired, median (range) |\n|---|---|---|---|---|")
+	return errors.Join(b.compare(ctx, "yaml"), b.compare(ctx, kustomize))
+}
+
+// compare prints a format's rows, and returns the targets that it misses.
+func (b bench) compare(ctx context.Context, format string) error {
 	var medians []time.Duration
 	var misses []error
 	for _, objects := range []int{100, 1000} {
-		applied, repaired, err := b.measure(ctx, objects)
+		applied, repaired, err := b.measure(ctx, format, objects)
 		if err != nil {
 			return err
 		}
-		fmt.Printf("| %d | %s | %s |\n", objects, applied, repaired)
 		medians = append(medians, applied.median())
-		if slices.Max(repaired) > repairTarget {
-			misses = append(misses, fmt.Errorf("a repair among %d objects took over %s", objects, repairTarget))
+		growth := float64(applied.median()) / float64(medians[0])
+		fmt.Printf("| %s | %d | %s | %.1f | %s |\n", format, objects, applied, growth, repaired)
+		if medians[0] > applyTarget || growth > growthTarget || slices.Max(repaired) > repairTarget {
+			misses = append(misses, fmt.Errorf("%s with %d objects misses a target: 100 applied in %s, 1,000 in %d times that, a repair in %s",
+				format, objects, applyTarget, growthTarget, repairTarget))
 		}
-	}
-	growth := float64(medians[1]) / float64(medians[0])
-	fmt.Printf("\nTen times the objects take %.1f times as long.\n", growth)
-	if medians[0] > applyTarget || growth > growthTarget {
-		misses = append(misses, fmt.Errorf("100 objects should take under %s, and 1,000 at most %d times as long", applyTarget, growthTarget))
 	}
 	return errors.Join(misses...)
 }
@@ -97,7 +101,7 @@ func (t times) String() string {
 }
 
 // manifests are a file for each five objects: a Deployment with no pods, its Service, two ConfigMaps and a Secret. Each has the round in it.
-func manifests(objects, round int) map[string]string {
+func manifests(format string, objects, round int) map[string]string {
 	const app = `apiVersion: apps/v1
 kind: Deployment
 metadata: {name: NAME}
@@ -118,6 +122,9 @@ spec:
 	for i := range objects / 5 {
 		name := fmt.Sprint("app-", i)
 		files[name+".yaml"] = strings.NewReplacer("NAME", name, "ROUND", fmt.Sprint(round)).Replace(app)
+	}
+	if format == kustomize {
+		files["kustomization.yaml"] = "resources: [" + strings.Join(slices.Sorted(maps.Keys(files)), ", ") + "]\n"
 	}
 	return files
 }
@@ -162,13 +169,13 @@ func (b bench) awaitCommit(ctx context.Context, namespace, commit string, health
 	})
 }
 
-func (b bench) measure(ctx context.Context, objects int) (applied, repaired times, err error) {
-	namespace := fmt.Sprint("shop-", objects)
+func (b bench) measure(ctx context.Context, format string, objects int) (applied, repaired times, err error) {
+	namespace := fmt.Sprint(format, "-", objects)
 	repo, err := b.git.NewRepo(namespace)
 	if err != nil {
 		return nil, nil, err
 	}
-	commit, err := repo.Commit("Add all", "", manifests(objects, 0))
+	commit, err := repo.Commit("Add all", "", manifests(format, objects, 0))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -176,7 +183,7 @@ func (b bench) measure(ctx context.Context, objects int) (applied, repaired time
 		return nil, nil, err
 	}
 	for round := 1; round <= *rounds; round++ {
-		if commit, err = repo.Commit("Change all", "", manifests(objects, round)); err != nil {
+		if commit, err = repo.Commit("Change all", "", manifests(format, objects, round)); err != nil {
 			return nil, nil, err
 		}
 		apply, err := b.timeApply(ctx, namespace, commit)
