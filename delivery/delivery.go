@@ -109,6 +109,7 @@ func (r *reconciler) setup(mgr manager.Manager) error {
 		For(&config.Delivery{}, builder.WithPredicates(asked)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, RateLimiter: retryLimiter()}).
 		WatchesRawSource(source.Channel(r.wake, &handler.EnqueueRequestForObject{})).
+		Watches(&config.Delivery{}, handler.EnqueueRequestsFromMapFunc(r.waiting), builder.WithPredicates(claimsChanged)).
 		Watches(&config.RolloutPolicy{}, handler.EnqueueRequestsFromMapFunc(r.forPolicy)).
 		Watches(&autoscalingv2.HorizontalPodAutoscaler{}, handler.EnqueueRequestsFromMapFunc(r.forAutoscaler), builder.WithPredicates(autoscalerRetargeted)).
 		Complete(r)

@@ -4,17 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
-	autoscalingv2 "k8s.io/api/autoscaling/v2"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
@@ -22,7 +15,6 @@ import (
 	"github.com/perch-delivery/perch/delivery/internal/plan"
 	"github.com/perch-delivery/perch/delivery/internal/release"
 	"github.com/perch-delivery/perch/delivery/internal/target"
-	"github.com/perch-delivery/perch/internal/stamp"
 )
 
 // observation reads one Delivery's World. Its own objects are read through the target; what surrounds them, with Perch's rights.
@@ -70,8 +62,6 @@ func (o *observation) observe(ctx context.Context, wanted, applied *rendered) (e
 			o.Mask.Values = append(o.Mask.Values, r.Secrets...)
 		}
 	}
-	head := o.head()
-	o.Mask.Live = o.Delivery.Spec.Decryption != nil && wanted != nil && head != nil && head.Content != wanted.Content && applied == nil
 	if o.Inventory, err = o.target.Read(ctx, o.Delivery.Status.Resources); err != nil {
 		o.Unread = true
 		o.fail(err)
@@ -83,11 +73,11 @@ func (o *observation) observe(ctx context.Context, wanted, applied *rendered) (e
 			o.fail(err)
 		}
 	}
-	return errors.Join(o.readClaims(ctx), o.readRollouts(ctx), o.readPods(ctx))
+	return errors.Join(o.readOthers(ctx), o.readRollouts(ctx), o.readPods(ctx))
 }
 
 func (o *observation) tryRevisions(ctx context.Context, wanted, applied *rendered) (err error) {
-	if o.terms.Holds, err = plan.NewHolds(o.Delivery.Spec.Ignore); err != nil {
+	if o.terms.Holds, err = plan.NewHolds(o.Delivery); err != nil {
 		return failure(config.ReasonRenderFailed, err)
 	}
 	o.terms.Known, o.terms.Resuming = map[plan.Key]bool{}, o.head() != nil && o.head().Health == config.HealthApplying
@@ -105,12 +95,19 @@ func (o *observation) tryRevisions(ctx context.Context, wanted, applied *rendere
 	if o.Workloads, err = o.target.Neighbours(ctx, o.Wanted.Objects); err != nil {
 		return err
 	}
+	o.Mask.Live = o.Delivery.Spec.Decryption != nil && o.unaccounted(wanted, applied)
 	// With automatic sync the applied revision is about to be replaced, and its drift is not worth the delay.
 	head, spec := o.head(), o.Delivery.Spec
 	if !o.planOnly && head != nil && head.Content != wanted.Content && (spec.Sync != config.SyncAutomatic || o.Delivery.Status.Sync == config.SyncOutOfSync) {
 		o.Applied = o.tryApplied(ctx, applied)
 	}
 	return nil
+}
+
+// unaccounted reports whether the cluster may hold what was decrypted for a revision that is not at hand.
+func (o *observation) unaccounted(wanted, applied *rendered) bool {
+	head := o.head()
+	return head != nil && (head.Health == config.HealthApplying || head.Content != wanted.Content && applied == nil || o.release != nil && !o.release.IsAt(head))
 }
 
 func (o *observation) tryWanted(ctx context.Context, r *rendered) (revision *plan.Revision, err error) {
@@ -176,116 +173,4 @@ func (o *observation) try(ctx context.Context, rendered []*unstructured.Unstruct
 		o.Mask = o.Mask.With(prepared)
 	}
 	return objects, err
-}
-
-func namespacesOf[T any](items []T, namespace func(T) string) []string {
-	set := map[string]bool{}
-	for _, item := range items {
-		set[namespace(item)] = true
-	}
-	delete(set, "")
-	return slices.Sorted(maps.Keys(set))
-}
-
-// list treats a kind that the cluster lacks as having no objects.
-func list(ctx context.Context, from client.Reader, into client.ObjectList, namespace string) error {
-	if err := from.List(ctx, into, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); !meta.IsNoMatchError(err) {
-		return err
-	}
-	return nil
-}
-
-// readAutoscalers counts those that the revision brings too, so that its first apply does not reset the count.
-func (o *observation) readAutoscalers(ctx context.Context, prepared []*unstructured.Unstructured) error {
-	var autoscalers []autoscalingv2.HorizontalPodAutoscaler
-	for _, namespace := range namespacesOf(prepared, (*unstructured.Unstructured).GetNamespace) {
-		var found autoscalingv2.HorizontalPodAutoscalerList
-		if err := list(ctx, o.cached, &found, namespace); err != nil {
-			return err
-		}
-		autoscalers = append(autoscalers, found.Items...)
-	}
-	for _, u := range prepared {
-		var coming autoscalingv2.HorizontalPodAutoscaler
-		if u.GetKind() == "HorizontalPodAutoscaler" && runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &coming) == nil {
-			autoscalers = append(autoscalers, coming)
-		}
-	}
-	for _, a := range autoscalers {
-		scaled := a.Spec.ScaleTargetRef
-		o.terms.Autoscaled[plan.Key{
-			GroupKind:      schema.FromAPIVersionAndKind(scaled.APIVersion, scaled.Kind).GroupKind(),
-			NamespacedName: types.NamespacedName{Namespace: a.Namespace, Name: scaled.Name},
-		}] = true
-	}
-	return nil
-}
-
-// readClaims looks only at the Delivery's own namespace for a user who may see no more.
-func (o *observation) readClaims(ctx context.Context) error {
-	var all config.DeliveryList
-	err := list(ctx, o.cached, &all, "")
-	if apierrors.IsForbidden(err) {
-		err = list(ctx, o.cached, &all, o.Delivery.Namespace)
-	}
-	o.Claims = map[plan.Key]string{}
-	for _, other := range all.Items {
-		for _, r := range other.Status.Resources {
-			if !r.Obsolete && client.ObjectKeyFromObject(&other) != client.ObjectKeyFromObject(o.Delivery) {
-				o.Claims[plan.KeyOf(r.ObjectRef)] = other.Namespace + "/" + other.Name
-			}
-		}
-	}
-	return err
-}
-
-// readRollouts reads live while a verdict is open: a policy from before the last apply would give the wrong one.
-// It comes after the objects, since admission marks a policy before its Deployment changes.
-func (o *observation) readRollouts(ctx context.Context) error {
-	namespaces := namespacesOf(o.Delivery.Status.Resources, func(r config.Resource) string { return r.Namespace })
-	if o.Wanted != nil {
-		namespaces = namespacesOf(slices.Concat(namespaces, namespacesOf(o.Wanted.Objects, func(o plan.Object) string { return o.Namespace })), func(name string) string { return name })
-	}
-	open := o.head() != nil && o.head().Health != config.HealthHealthy
-	for _, live := range o.Inventory {
-		open = open || live.GetAnnotations()[stamp.Origin] != ""
-	}
-	from := o.cached
-	if open {
-		from = o.live
-	}
-	o.Policies = map[types.NamespacedName]*config.RolloutPolicy{}
-	for _, namespace := range namespaces {
-		var policies config.RolloutPolicyList
-		var runs config.RolloutRunList
-		if err := list(ctx, from, &policies, namespace); err != nil {
-			return err
-		}
-		for i := range policies.Items {
-			o.Policies[client.ObjectKeyFromObject(&policies.Items[i])] = &policies.Items[i]
-		}
-		if open && len(policies.Items) > 0 && !o.planOnly {
-			if err := list(ctx, o.live, &runs, namespace); err != nil {
-				return err
-			}
-			o.Runs = append(o.Runs, runs.Items...)
-		}
-	}
-	return nil
-}
-
-func (o *observation) readPods(ctx context.Context) error {
-	for _, namespace := range namespacesOf(o.Delivery.Status.Resources, func(r config.Resource) string {
-		if key := plan.KeyOf(r.ObjectRef); o.Delivery.Spec.Prune && !o.planOnly && r.Obsolete && key.Group == "" && o.Inventory[key] != nil {
-			return r.Namespace
-		}
-		return ""
-	}) {
-		var pods corev1.PodList
-		if err := list(ctx, o.live, &pods, namespace); err != nil {
-			return err
-		}
-		o.Pods = append(o.Pods, pods.Items...)
-	}
-	return nil
 }

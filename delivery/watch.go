@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -25,18 +26,39 @@ var autoscalerRetargeted = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent)
 	return before.Spec.ScaleTargetRef != after.Spec.ScaleTargetRef
 }}
 
-// delivering finds the Deliveries that have an object.
-func (r *reconciler) delivering(ctx context.Context, kind, namespace, name string) (requests []reconcile.Request) {
+func (r *reconciler) deliveries(ctx context.Context, keep func(*config.Delivery) bool) (requests []reconcile.Request) {
 	var list config.DeliveryList
 	if err := r.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
 		log.FromContext(ctx).Error(err, "listing Deliveries")
 	}
-	for _, d := range list.Items {
-		if slices.ContainsFunc(d.Status.Resources, func(r config.Resource) bool { return r.Name == name && r.Kind == kind && r.Namespace == namespace }) {
-			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&d)})
+	for i := range list.Items {
+		if d := &list.Items[i]; keep(d) {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(d)})
 		}
 	}
 	return requests
+}
+
+// delivering finds the Deliveries that have an object.
+func (r *reconciler) delivering(ctx context.Context, kind, namespace, name string) []reconcile.Request {
+	return r.deliveries(ctx, func(d *config.Delivery) bool {
+		return slices.ContainsFunc(d.Status.Resources, func(r config.Resource) bool { return r.Name == name && r.Kind == kind && r.Namespace == namespace })
+	})
+}
+
+// claimsChanged passes the changes to one Delivery that can lift another's refusal, or its wait before a prune.
+var claimsChanged = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*config.Delivery).Status, e.ObjectNew.(*config.Delivery).Status
+	planOf := func(s config.DeliveryStatus) string { return cmp.Or(s.Plan, &config.DeliveryPlan{}).Revision.Source }
+	return planOf(before) != planOf(after) || before.Syncs != after.Syncs
+}}
+
+// waiting finds the Deliveries that another may be holding up.
+func (r *reconciler) waiting(ctx context.Context, _ client.Object) []reconcile.Request {
+	return r.deliveries(ctx, func(d *config.Delivery) bool {
+		return d.Status.Plan != nil && len(d.Status.Plan.Refusals) > 0 ||
+			d.Spec.Prune && slices.ContainsFunc(d.Status.Resources, func(r config.Resource) bool { return r.Obsolete })
+	})
 }
 
 func (r *reconciler) forPolicy(ctx context.Context, obj client.Object) []reconcile.Request {

@@ -87,6 +87,9 @@ func TestHeldFieldsAreNoDrift(t *testing.T) {
 	equal(s, "the Deployment", s.field("deployment/checkout", ".metadata.labels.tier}{.spec.replicas"), "web3")
 	equal(s, "pods started", s.podsStarted(), 3)
 
+	s.awaitHealthy(s.push("Drop the data", files{"flags.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: flags, labels: {tier: db}}}"}))
+	equal(s, "the ConfigMap at the end", s.field("configmap/flags", ".metadata.labels.tier}{.data"), `db{"extra":"1","value":"off"}`)
+
 	s.edit(func(spec *config.DeliverySpec) { spec.Ignore[0].Fields = []string{"/spec/replicas"} })
 	s.awaitReason(config.ReasonRenderFailed, "spec.ignore[0].fields[0]", "such as spec.replicas")
 }

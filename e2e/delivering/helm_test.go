@@ -151,6 +151,12 @@ func TestEncryptedValuesAreMaskedWhereverTheyLand(t *testing.T) {
 	s.push("Make it public", files{"values.yaml": "value: public"})
 	s.awaitChanges("Change ConfigMap/flags data.value: (masked) -> (masked);")
 	s.keepsSecret("old-hunter2")
+
+	// The cluster still has the old value when the revision that drops it fails.
+	s.push("Migrate", files{"chart/templates/migrate.yaml": migration("demo:v1-exit3")})
+	s.approve(s.delivery().Status.Plan.ID)
+	s.awaitReason(config.ReasonApplyFailed)
+	equal(s, "the plan afterwards", outline(s.notify().Status.Plan.Changes), []string{`Change ConfigMap/flags data.value: (masked) -> "public";`})
 }
 
 func migration(image string) string {
@@ -175,6 +181,29 @@ func TestAFailedHookIsNotRunAgainUnasked(t *testing.T) {
 	equal(s, "the value at the end", s.field("configmap/flags", ".data.value"), "two")
 }
 
+func TestAFailedInstallIsInstalledAgainAndNotUpgraded(t *testing.T) {
+	s := newScenario(t)
+	setUp := func(image string) files {
+		return smallChart(files{"values.yaml": "value: one", "chart/templates/migrate.yaml": strings.Replace(migration(image), "pre-upgrade", "pre-install", 1)})
+	}
+	s.commit("Add the chart", setUp("demo:v1-exit3"))
+	s.deliver(fromSmallChart)
+	s.awaitReason(config.ReasonApplyFailed, "pre-install")
+	s.awaitHealthy(s.push("Mend the hook", setUp("demo:v1")))
+	equal(s, "the hook's successes", s.field("job/migrate", ".status.succeeded"), "1")
+}
+
+func TestAReleaseOfAnotherAppVersionIsNotTheSame(t *testing.T) {
+	s := newScenario(t)
+	chart := func(version string) files {
+		return files{"Chart.yaml": "apiVersion: v2\nname: flags\nversion: 1.0.0\nappVersion: " + version, "templates/flags.yaml": configMap("flags", "{{ .Chart.AppVersion }}")}
+	}
+	s.helm(cluster.Helm, "install", deliveryName, s.folder(chart("one")))
+	s.commit("Add the chart", chart("two"))
+	plan := s.deliver(func(spec *config.DeliverySpec) { spec.Helm = &config.Helm{} }).Status.Plan
+	equal(s, "the plan", append(outline(plan.Changes), plan.Summary), []string{`Adopt ConfigMap/flags data.value: "one" -> "two";`, "adopt and upgrade Helm release shop, 1 to adopt"})
+}
+
 func TestAnUpgradeSurvivesACrash(t *testing.T) {
 	s := newSerialScenario(t)
 	commit := s.commit("Add the chart", smallChart(files{"chart/templates/migrate.yaml": migration("demo:v1-run4s"), "values.yaml": ""}))
@@ -189,8 +218,9 @@ func TestAnUpgradeSurvivesACrash(t *testing.T) {
 	s.eventually("the hook", func() bool { return s.exists("job/migrate") })
 	deliverer.Kill()
 	equal(s, "helm history after the crash", s.helmHistory(deliveryName), []string{"deployed", "pending-upgrade"})
+	commit = s.commit("Shorten the migration", files{"chart/templates/migrate.yaml": migration("demo:v1")})
 	s.must(deliverer.Start())
-	equal(s, "history", healths(s.awaitHealthy(commit)), []config.Health{config.HealthHealthy, config.HealthHealthy})
+	equal(s, "history", healths(s.awaitHealthy(commit)), []config.Health{config.HealthHealthy, config.HealthSuperseded, config.HealthHealthy})
 	equal(s, "the value", s.field("configmap/flags", ".data.value"), "two")
 	equal(s, "helm history", s.helmHistory(deliveryName), []string{"superseded", "failed", "deployed"})
 }

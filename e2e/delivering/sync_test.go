@@ -72,6 +72,55 @@ func TestAReplacementNeedsConsent(t *testing.T) {
 	equal(s, "the value", s.field("configmap/frozen", ".data.value"), "three")
 }
 
+func TestAVolumeClaimIsNeverReplaced(t *testing.T) {
+	s := newScenario(t)
+	claim := func(mode string) files {
+		return files{"claim.yaml": "apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: data}\nspec:\n  storageClassName:\n  volumeName: ''\n" +
+			"  accessModes: [" + mode + "]\n  resources: {requests: {storage: 1Gi}}\n"}
+	}
+	s.commit("Add a claim", claim("ReadWriteOnce"))
+	s.deliver(selfHeal)
+	s.awaitField("pvc/data", ".metadata.name", "data")
+	s.kubectl("patch", "pvc/data", "--field-manager=binder", "-p", `{"spec": {"storageClassName": "fast", "volumeName": "disk"}}`)
+	s.kubectl("label", "pvc/data", "seen=yes")
+	s.awaitField("pvc/data", ".metadata.labels.seen}{.spec.storageClassName}{.spec.volumeName", "fastdisk")
+	s.push("Change its mode", claim("ReadWriteMany"))
+	s.approve(s.awaitReason(config.ReasonRefused, "would lose what it holds").Status.Plan.ID)
+	equal(s, "the claim", s.field("pvc/data", ".spec.accessModes[0]}{.metadata.deletionTimestamp"), "ReadWriteOnce")
+}
+
+func TestAJobsFailureIsTheRevisionsAndOutlivesTheJob(t *testing.T) {
+	s := newScenario(t)
+	commit := s.commit("Add flags", files{"flags.yaml": configMap("flags", "on"), "old.yaml": configMap("old", "1")})
+	s.deliver(selfHeal, prune)
+	s.awaitHealthy(commit)
+	s.push("Migrate", files{"old.yaml": "", "job.yaml": strings.Replace(migration("demo:v1-run2s-exit3"), ", annotations: {helm.sh/hook: pre-upgrade}", "", 1)})
+	s.awaitReason(config.ReasonUnhealthy, "Job "+s.namespace+"/migrate")
+	s.kubectl("delete", "job/migrate")
+	s.awaitChanges("Create Job/migrate", "Delete ConfigMap/old")
+	equal(s, "history", healths(s.notify()), []config.Health{config.HealthFailed, config.HealthHealthy})
+	equal(s, "the Job and the old ConfigMap exist", []bool{s.exists("job/migrate"), s.exists("configmap/old")}, []bool{false, true})
+}
+
+func TestAnObjectThatMovesToAnotherDeliveryIsNotPruned(t *testing.T) {
+	s := newScenario(t)
+	commit := s.commit("Add both", files{"a/one.yaml": configMap("one", "1"), "a/moves.yaml": configMap("moves", "1"), "b/two.yaml": configMap("two", "2")})
+	s.deliver(prune, func(spec *config.DeliverySpec) { spec.Path = "a" })
+	other := s.newDelivery(adopt, func(spec *config.DeliverySpec) { spec.Path = "b" })
+	other.Name = "other"
+	s.create(other)
+	s.awaitHealthy(commit)
+	s.awaitField("configmap/two", ".data.value", "2")
+	uid := s.field("configmap/moves", ".metadata.uid")
+
+	s.awaitHealthy(s.push("Move one", files{"a/moves.yaml": "", "b/moves.yaml": configMap("moves", "1")}))
+	s.contains(s.field("delivery/shop", ".status.resources"), "other Deliveries have seen the commit")
+	_, err := deliverer.Notify(s.Context(), s.namespace, other.Name, webhookToken)
+	s.must(err)
+	s.await("rid of it", func(d *config.Delivery) bool { return len(d.Status.Resources) == 1 })
+	equal(s, "the object", s.field("configmap/moves", ".metadata.uid"), uid)
+}
+
 func TestPruneTouchesOnlyWhatTheDeliveryAppliedAndNothingNeeds(t *testing.T) {
 	s := newScenario(t)
 	const kept = `{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, annotations: {perch.delivery/prune: "false"}}}`

@@ -21,6 +21,15 @@ func Applied(obj metav1.Object, manager string) bool {
 	return applyOf(obj.GetManagedFields(), manager) >= 0
 }
 
+// AppliedFields returns the fields of obj that the manager owns through a server-side apply.
+func AppliedFields(obj metav1.Object, manager string) *fieldpath.Set {
+	entries := obj.GetManagedFields()
+	if i := applyOf(entries, manager); i >= 0 {
+		return fieldsOf(entries[i])
+	}
+	return &fieldpath.Set{}
+}
+
 func isKubectl(e metav1.ManagedFieldsEntry) bool {
 	return strings.HasPrefix(e.Manager, "kubectl") && e.Subresource == ""
 }

@@ -33,6 +33,8 @@ type World struct {
 	Runs []config.RolloutRun
 	// Pods are those of the namespaces that have something to prune.
 	Pods []corev1.Pod
+	// Patience is how long another Delivery of the same repository may take to see the same commit.
+	Patience time.Duration
 	// Tired is true while the Delivery has repaired or retried too often to do so again at once.
 	Tired bool
 }
@@ -147,7 +149,7 @@ func (d *decision) sync() {
 			d.begin(&Sync{Plan: p, Asked: true})
 		}
 	case head.Health == config.HealthApplying:
-		if approved || p.Consent == "" || d.spec.ApprovedPlan == d.Status.AppliedPlan {
+		if approved || p.Consent == "" {
 			d.resume(approved)
 		}
 	case approved && head.Health == config.HealthFailed && p.Releases:
@@ -190,7 +192,7 @@ func (d *decision) repair() {
 // Objects are those that the sync writes.
 func (s *Sync) Objects() (objects []plan.Object) {
 	for _, o := range s.Of.Objects {
-		if s.Touches[o.Key()] && (!s.Gentle || !s.Disruptive[o.Key()] && (o.Live != nil || !plan.IsWorkload(o.Key().GroupKind))) {
+		if s.Touches[o.Key()] && (!s.Gentle || !s.Disruptive[o.Key()]) {
 			objects = append(objects, o)
 		}
 	}

@@ -161,6 +161,20 @@ func (m *model) disturb() {
 	}
 }
 
+func TestAnApprovalDoesNotCoverAReplacementThatComesUpLater(t *testing.T) {
+	m := &model{T: t, random: rand.New(rand.NewPCG(0, 0)), delivery: &config.Delivery{}, source: contents{"a": 0},
+		live: map[string]*unstructured.Unstructured{}, revisions: map[string]contents{}, written: map[types.UID]bool{}}
+	m.pass(0)
+	m.delivery.Spec.ApprovedPlan = m.delivery.Status.Plan.ID
+	m.pass(1)
+	m.put("a", 9)
+	w := m.observe()
+	w.Wanted.Objects[0].Immutable = true
+	if d := Decide(w); d.Sync != nil || d.Status.Conditions[0].Reason != config.ReasonAwaitingApply {
+		t.Errorf("it syncs %v, and says %+v", d.Sync, d.Status.Conditions)
+	}
+}
+
 func TestNothingIsWrittenUnaskedAndAllEndsInSync(t *testing.T) {
 	for seed := range uint64(3000) {
 		random := rand.New(rand.NewPCG(seed, 0))

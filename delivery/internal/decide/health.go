@@ -45,7 +45,8 @@ const (
 // assess brings the health of each resource, and of the applied revision, up to date.
 func (d *decision) assess() {
 	d.Status.Resources = slices.DeleteFunc(d.Status.Resources, func(r config.Resource) bool {
-		return r.Obsolete && d.Inventory[plan.KeyOf(r.ObjectRef)] == nil
+		key := plan.KeyOf(r.ObjectRef)
+		return r.Obsolete && (d.Inventory[key] == nil || d.Claims[key] != "")
 	})
 	d.worst = verdict{health: config.HealthHealthy}
 	messages := 0
@@ -87,11 +88,22 @@ func (d *decision) examine(r config.Resource, live *unstructured.Unstructured) v
 			return v
 		}
 	}
+	return examineStatus(live)
+}
+
+// running reports whether an object is a Job with no outcome yet. kstatus counts one as current from its start.
+func running(live *unstructured.Unstructured) bool {
+	suspended, _, _ := unstructured.NestedBool(live.Object, "spec", "suspend")
+	completed, _, _ := unstructured.NestedString(live.Object, "status", "completionTime")
+	return live.GroupVersionKind().GroupKind() == plan.Job && !suspended && completed == ""
+}
+
+func examineStatus(live *unstructured.Unstructured) verdict {
 	result, err := kstatus.Compute(live)
 	switch {
 	case err != nil:
 		return verdict{health: config.HealthProgressing, message: "its status cannot be read: " + err.Error()}
-	case result.Status == kstatus.CurrentStatus:
+	case result.Status == kstatus.CurrentStatus && !running(live):
 		return verdict{health: config.HealthHealthy}
 	case result.Status == kstatus.FailedStatus:
 		return verdict{health: config.HealthFailed, message: result.Message}
@@ -165,7 +177,7 @@ func (d *decision) judge(head *config.DeliveredRevision) {
 	switch {
 	case worst.rolledBack && (head.Health != config.HealthHealthy || !replaced):
 		head.Health, head.Message = config.HealthFailed, worst.message
-	case head.Health == config.HealthHealthy, head.Health == config.HealthFailed && replaced:
+	case head.Health == config.HealthHealthy, head.Health == config.HealthFailed && (replaced || worst.health == config.HealthMissing):
 	case worst.health == config.HealthHealthy:
 		head.Health, head.Message = config.HealthHealthy, ""
 	case worst.health == config.HealthFailed && !worst.setup:

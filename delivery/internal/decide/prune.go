@@ -56,6 +56,10 @@ func (d *decision) obstacle(r config.Resource, settled bool, wanted map[plan.Key
 	case !settled:
 		return "kept until the revision is healthy"
 	}
+	if left := d.head().AppliedAt.Add(d.Patience).Sub(d.Now); d.Patience > 0 && left > 0 {
+		d.recheck(left)
+		return "kept until the repository's other Deliveries have seen the commit, in case it has moved to one of them"
+	}
 	for _, pod := range d.Pods {
 		if pod.Namespace == r.Namespace && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed && plan.Uses(pod.Spec, key) {
 			if d.Now.Sub(d.head().AppliedAt.Time) < young {

@@ -66,7 +66,7 @@ func (d *decision) pendingState() (state, bool) {
 	switch applying := head != nil && head.Health == config.HealthApplying; {
 	case len(p.Refusals) > 0:
 		return state{config.ConditionStalled, config.ReasonRefused, strings.Join(p.Refusals, "; ")}, true
-	case applying && head.Message != "":
+	case applying && head.Message != "" && p.Consent == "":
 		return state{config.ConditionStalled, config.ReasonApplyFailed, head.Message}, true
 	case d.Sync != nil && d.Sync.Asked, applying && !d.spec.Paused && p == d.applied && (d.Sync != nil || d.Tired):
 		return state{config.ConditionReconciling, config.ReasonApplying, "applying " + what}, true

@@ -111,8 +111,8 @@ func TestEveryDifferenceIsFoundUnderAPathThatLeadsToIt(t *testing.T) {
 		}
 		for _, c := range changes {
 			parsed, err := Parse(c.Path.String())
-			before, _ := parsed.get(from)
-			after, _ := parsed.get(to)
+			before, _ := parsed.Get(from)
+			after, _ := parsed.Get(to)
 			if err != nil || !reflect.DeepEqual(before, c.From) || !reflect.DeepEqual(after, c.To) {
 				t.Fatalf("seed %d: %s leads to %v and %v, not to %v and %v (%v)", seed, c.Path, before, after, c.From, c.To, err)
 			}

@@ -27,6 +27,9 @@ type step struct {
 // Path leads to one field, as in spec.containers[name=app].args[0] or metadata.labels["example.com/team"].
 type Path []step
 
+// Every is the step to each item of a list.
+var Every = Path{{kind: everyItem}}
+
 // Of is the path through the given keys.
 func Of(keys ...string) Path {
 	var p Path

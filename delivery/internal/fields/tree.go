@@ -59,7 +59,8 @@ func (s step) child(node any) (any, bool) {
 	return nil, false
 }
 
-func (p Path) get(node any) (any, bool) {
+// Get returns the value at p.
+func (p Path) Get(node any) (any, bool) {
 	for _, s := range p {
 		var found bool
 		if node, found = s.child(node); !found {
@@ -113,7 +114,7 @@ func Keep(want, live Object, patterns []Path) (found bool) {
 		var absent []Path
 		for _, p := range pattern.In(want) {
 			found = true
-			if current, has := p.get(live); has {
+			if current, has := p.Get(live); has {
 				p.edit(want, runtime.DeepCopyJSONValue(current), false)
 			} else {
 				absent = append(absent, p)
@@ -122,6 +123,37 @@ func Keep(want, live Object, patterns []Path) (found bool) {
 		Remove(want, absent...)
 	}
 	return found
+}
+
+// Carry copies a field of live that want lacks, if want has what holds it. It reports whether it did.
+func Carry(want, live Object, p Path) bool {
+	at, last := p[:len(p)-1], p[len(p)-1]
+	parent, _ := at.Get(want)
+	current, found := p.Get(live)
+	if _, has := last.child(parent); has || !found {
+		return false
+	}
+	if object, isObject := parent.(Object); isObject && last.kind == byKey {
+		object[last.text] = runtime.DeepCopyJSONValue(current)
+		return true
+	}
+	list, isList := parent.([]any)
+	if isList && last.kind == byName {
+		at.edit(want, append(list, runtime.DeepCopyJSONValue(current)), false)
+	}
+	return isList && last.kind == byName
+}
+
+// DropNulls removes the keys that have no value, at any depth.
+func DropNulls(node any) {
+	switch node := node.(type) {
+	case Object:
+		maps.DeleteFunc(node, func(_ string, child any) bool { DropNulls(child); return child == nil })
+	case []any:
+		for _, item := range node {
+			DropNulls(item)
+		}
+	}
 }
 
 // In returns the fields of an object that p matches, named as Diff names them.

@@ -1,88 +1,33 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
-	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/delivery/internal/fields"
 	"github.com/perch-delivery/perch/internal/ownership"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/traffic"
 )
 
-// Holds says which fields are not the source's to set, once an object exists.
-type Holds struct {
-	rules      []rule
-	Autoscaled map[Key]bool
-}
-
-type rule struct {
-	kind, name string
-	paths      []fields.Path
-}
-
-var replicas = fields.Of("spec", "replicas")
-
-// NewHolds reads a Delivery's ignore rules.
-func NewHolds(ignore []config.IgnoreRule) (Holds, error) {
-	holds := Holds{Autoscaled: map[Key]bool{}}
-	for i, r := range ignore {
-		parsed := rule{kind: r.Kind, name: r.Name}
-		for j, text := range r.Fields {
-			path, err := fields.Parse(text)
-			if err != nil {
-				return holds, fmt.Errorf("spec.ignore[%d].fields[%d]: %w", i, j, err)
-			}
-			parsed.paths = append(parsed.paths, path)
-		}
-		holds.rules = append(holds.rules, parsed)
+// Compare fills in the object's differences. Unless it is being taken over, fields added by hand count as such.
+func (h Holds) Compare(o *Object) {
+	if !o.Takeover && ownership.Applied(o.After, h.manager) {
+		o.After, o.ByHand = withoutHandAdded(o.After, h.Of(o.Source))
 	}
-	return holds, nil
+	o.Fields = fields.Diff(atRest(o.Live), atRest(o.After))
 }
 
-// Of returns the held fields of one object.
-func (h Holds) Of(key Key) (paths []fields.Path) {
-	for _, r := range h.rules {
-		if (r.kind == "" || strings.EqualFold(r.kind, key.Kind)) && (r.name == "" || r.name == key.Name) {
-			paths = append(paths, r.paths...)
+func locateAll(u *unstructured.Unstructured, managed *fieldpath.Set) (paths []fields.Path) {
+	for field := range managed.All() {
+		if path, found := fields.Locate(u.Object, field); found {
+			paths = append(paths, path)
 		}
-	}
-	if h.Autoscaled[key] {
-		paths = append(paths, replicas)
 	}
 	return paths
-}
-
-// Payload is what to apply: the source's object, with the held fields as they are.
-// If it holds live values, it is right only for that version of the live object.
-func (h Holds) Payload(source, live *unstructured.Unstructured) (payload *unstructured.Unstructured, holdsLive bool) {
-	payload = source.DeepCopy()
-	if live == nil {
-		return payload, false
-	}
-	key := KeyOf(RefOf(source))
-	if spec, ok := payload.Object["spec"].(fields.Object); ok && h.Autoscaled[key] {
-		spec["replicas"] = nil // Leaving out a count that the source once had would reset it to one.
-	}
-	return payload, fields.Keep(payload.Object, live.Object, h.Of(key))
-}
-
-// Compare fills in the object's differences. Unless it is being taken over, fields added by hand count as such.
-func (h Holds) Compare(o *Object, manager string) {
-	held := h.Of(o.Key())
-	if !o.Takeover && ownership.Applied(o.After, manager) {
-		o.After, o.ByHand = withoutHandAdded(o.After, held)
-	}
-	before, after := atRest(o.Live), atRest(o.After)
-	o.Fields = slices.DeleteFunc(fields.Diff(before, after), func(c fields.Change) bool {
-		return slices.ContainsFunc(held, func(pattern fields.Path) bool { return slices.ContainsFunc(pattern.In(before), c.Path.Within) })
-	})
 }
 
 // operational are fields that people set with kubectl to operate an object, not to configure it.
@@ -102,15 +47,11 @@ var operational = []fields.Path{
 // withoutHandAdded takes out the fields that only kubectl has set. An apply alone would leave them.
 func withoutHandAdded(after *unstructured.Unstructured, held []fields.Path) (*unstructured.Unstructured, *fieldpath.Set) {
 	kubectl, others := ownership.ByKubectl(after)
-	var spared, owned, added []fields.Path
+	var spared, added []fields.Path
 	for _, pattern := range slices.Concat(held, operational) {
 		spared = append(spared, pattern.In(after.Object)...)
 	}
-	for managed := range others.All() {
-		if path, found := fields.Locate(after.Object, managed); found {
-			owned = append(owned, path)
-		}
-	}
+	owned := locateAll(after, others)
 	set := &fieldpath.Set{}
 	for managed := range kubectl.All() {
 		path, found := fields.Locate(after.Object, managed)

@@ -37,6 +37,16 @@ func appliedBy(d *config.Delivery, live *unstructured.Unstructured) bool {
 	return ownership.Applied(live, Manager(d)) || bare && live.GetKind() == "ServiceAccount"
 }
 
+func markedToKeep(live *unstructured.Unstructured) bool {
+	annotations := live.GetAnnotations()
+	return annotations[stamp.Prune] == "false" || annotations["helm.sh/resource-policy"] == "keep"
+}
+
+// precious reports whether creating an object again would not bring back all that it was.
+func precious(live *unstructured.Unstructured) bool {
+	return markedToKeep(live) || slices.Contains([]string{"PersistentVolumeClaim", "PersistentVolume", Namespace.Kind, CRD.Kind}, live.GetKind())
+}
+
 func (b *builder) addDeletions() {
 	for _, r := range slices.Backward(b.delivery.Status.Resources) {
 		if key := KeyOf(r.ObjectRef); !b.wanted[key] && b.Inventory[key] != nil && b.Spared(b.delivery, key) == "" {
@@ -49,14 +59,14 @@ func (b *builder) addDeletions() {
 // Spared says why an object that the source has dropped is never pruned, or is empty.
 func (s Surroundings) Spared(d *config.Delivery, key Key) string {
 	live := s.Inventory[key]
-	switch annotations := live.GetAnnotations(); {
+	switch {
 	case key.GroupKind == Namespace, key.GroupKind == CRD:
 		return "deleting it would delete others' objects too"
-	case s.Claims[key] != "":
-		return "Delivery " + s.Claims[key] + " has it now"
+	case s.Claims[key]+s.Wishes[key] != "":
+		return "Delivery " + cmp.Or(s.Claims[key], s.Wishes[key]) + " has it now"
 	case !appliedBy(d, live):
 		return "this Delivery owns no field of it, so it may be someone else's"
-	case annotations[stamp.Prune] == "false", annotations["helm.sh/resource-policy"] == "keep":
+	case markedToKeep(live):
 		return "an annotation says to keep it"
 	}
 	return ""

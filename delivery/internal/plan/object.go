@@ -38,7 +38,7 @@ var (
 	Namespace  = schema.GroupKind{Kind: "Namespace"}
 	CRD        = schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}
 	Policy     = config.GroupVersion.WithKind("RolloutPolicy").GroupKind()
-	job        = schema.GroupKind{Group: "batch", Kind: "Job"}
+	Job        = schema.GroupKind{Group: "batch", Kind: "Job"}
 )
 
 // Object is one object of a revision, and what a dry run showed of it. None of its parts is ever edited.

@@ -52,8 +52,8 @@ type Release struct {
 type Surroundings struct {
 	// Inventory holds the live state of each of the Delivery's resources that exists.
 	Inventory map[Key]*unstructured.Unstructured
-	// Claims name the other Deliveries that deliver an object.
-	Claims map[Key]string
+	// Claims name the other Deliveries that deliver an object, and Wishes those whose plans have it.
+	Claims, Wishes map[Key]string
 	// Workloads are those in the namespaces where the revision creates one.
 	Workloads []*unstructured.Unstructured
 	Policies  map[types.NamespacedName]*config.RolloutPolicy
@@ -72,7 +72,7 @@ type Plan struct {
 	Deletes bool
 	// Consent says why the plan needs a person, even with automatic sync.
 	Consent string
-	// Touches are the objects that it writes. Of those, Disruptive start a rollout or replace pods.
+	// Touches are the objects that it writes. Of those, Disruptive start a rollout or pods.
 	Touches, Disruptive map[Key]bool
 	// Rollouts are the guarded Deployments for which a run starts.
 	Rollouts map[Key]bool
@@ -158,7 +158,10 @@ func (b *builder) add(o Object) {
 		b.checkDuplicate(o)
 	case !known:
 		b.checkAdoption(o, change)
-	case o.Immutable && o.Source.GetAnnotations()[stamp.Replace] != "true":
+	case !o.Immutable || o.Source.GetAnnotations()[stamp.Replace] == "true":
+	case precious(o.Live):
+		b.refuse("%s cannot be changed in place, and replacing it would lose what it holds: undo the change, or allow that with the annotation %s: \"true\"", o, stamp.Replace)
+	default:
 		b.Consent = fmt.Sprintf("%s would be deleted and created again", o)
 	}
 	if o.Untried {
@@ -200,7 +203,7 @@ func (b *builder) applied() bool {
 // Expires reports whether an object is a Job that deletes itself. Its absence is no drift.
 func Expires(u *unstructured.Unstructured) bool {
 	_, found, _ := unstructured.NestedFieldNoCopy(u.Object, "spec", "ttlSecondsAfterFinished")
-	return found && u.GroupVersionKind().GroupKind() == job
+	return found && u.GroupVersionKind().GroupKind() == Job
 }
 
 func (b *builder) summarize() string {

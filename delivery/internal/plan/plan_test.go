@@ -27,7 +27,7 @@ func parse(t *testing.T, text string) *unstructured.Unstructured {
 // compared is an object whose dry run gave after.
 func compared(live, after *unstructured.Unstructured) Object {
 	o := Object{ObjectRef: RefOf(live), Source: after, Live: live, After: after}
-	Holds{}.Compare(&o, "test")
+	Holds{}.Compare(&o)
 	return o
 }
 
@@ -51,6 +51,23 @@ func TestARunsEditsAreNoDriftEvenWithoutTheWebhook(t *testing.T) {
 	const service = `{apiVersion: v1, kind: Service, metadata: {name: app, annotations: {perch.delivery/traffic: '{"pin":{"policy":"app","hash":"h"}}'}}, spec: {selector: %s}}`
 	if o := compared(parse(t, fmt.Sprintf(service, "{app: a, pod-template-hash: h}")), parse(t, fmt.Sprintf(service, "{app: a}"))); len(o.Fields) > 0 {
 		t.Errorf("a pin is drift: %v", o.Fields)
+	}
+}
+
+func TestWhatAControllerFillsInIsHeld(t *testing.T) {
+	const webhook = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, webhooks: [{name: a, clientConfig: {caBundle: %s}}]}"
+	const role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, %s}"
+	for _, test := range []struct{ form, source, live, want string }{
+		{webhook, "Cg==", "aW5qZWN0ZWQ=", "aW5qZWN0ZWQ="},
+		{webhook, "''", "aW5qZWN0ZWQ=", "aW5qZWN0ZWQ="},
+		{webhook, "b3du", "aW5qZWN0ZWQ=", "b3du"},
+		{role, "aggregationRule: {}, rules: []", "aggregationRule: {}, rules: [{verbs: [get]}]", "aggregationRule: {}, rules: [{verbs: [get]}]"},
+		{role, "rules: []", "rules: [{verbs: [get]}]", "rules: []"},
+	} {
+		payload, _ := Holds{}.Payload(parse(t, fmt.Sprintf(test.form, test.source)), parse(t, fmt.Sprintf(test.form, test.live)))
+		if differences := fields.Diff(payload.Object, parse(t, fmt.Sprintf(test.form, test.want)).Object); len(differences) > 0 {
+			t.Errorf("%s over %s: %v", test.source, test.live, differences)
+		}
 	}
 }
 

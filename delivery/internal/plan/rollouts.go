@@ -51,7 +51,8 @@ func (b *builder) foresee(o Object, change *config.Change) {
 		}
 		slices.Sort(change.Rollouts)
 	}
-	b.Disruptive[key] = change.Restarts || len(change.Rollouts) > 0
+	created := (o.Live == nil || o.Immutable) && (IsWorkload(key.GroupKind) || key.GroupKind == Job)
+	b.Disruptive[key] = created || change.Restarts || len(change.Rollouts) > 0
 }
 
 func (b *builder) foreseeTemplate(o Object, change *config.Change) {

@@ -3,20 +3,17 @@ package release
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	ssautils "github.com/fluxcd/pkg/ssa/utils"
-	"helm.sh/helm/v4/pkg/action"
 	chartcommon "helm.sh/helm/v4/pkg/chart/common"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
-	"helm.sh/helm/v4/pkg/kube"
 	"helm.sh/helm/v4/pkg/release/common"
 	helmrelease "helm.sh/helm/v4/pkg/release/v1"
 	"helm.sh/helm/v4/pkg/storage/driver"
@@ -26,12 +23,6 @@ import (
 	"github.com/perch-delivery/perch/delivery/internal/plan"
 	"github.com/perch-delivery/perch/delivery/internal/render"
 	"github.com/perch-delivery/perch/delivery/internal/target"
-)
-
-const (
-	defaultHookTimeout = 5 * time.Minute
-	// maxHistory is the default of `helm upgrade`.
-	maxHistory = 10
 )
 
 // Chart is a chart with its values.
@@ -49,7 +40,9 @@ type Release struct {
 	// versions are those of the release's Secrets when last and dryRun were made.
 	versions string
 	last     *helmrelease.Release
-	dryRun   *helmrelease.Release
+	// upgradable is true if some revision is deployed. Until one is, the install hooks have yet to succeed.
+	upgradable bool
+	dryRun     *helmrelease.Release
 	// dryRunOf is the content that dryRun rendered.
 	dryRunOf string
 }
@@ -76,7 +69,12 @@ func (r *Release) Read(ctx context.Context) error {
 	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
 		return fmt.Errorf("reading Helm release %s: %w", r.name, err)
 	}
+	_, err = helm.Releases.Deployed(r.name)
+	if err != nil && !errors.Is(err, driver.ErrNoDeployedReleases) {
+		return fmt.Errorf("reading Helm release %s: %w", r.name, err)
+	}
 	r.last, _ = last.(*helmrelease.Release)
+	r.upgradable = err == nil
 	r.versions, r.dryRun = versions, nil
 	return nil
 }
@@ -89,9 +87,16 @@ func (r *Release) deployed() bool {
 	return r.last != nil && r.last.Info.Status == common.StatusDeployed
 }
 
-// interrupted reports whether the release is stuck in an operation that this Delivery began.
-func (r *Release) interrupted(head *config.DeliveredRevision) bool {
-	return r.last != nil && r.last.Info.Status.IsPending() && head != nil && head.Health == config.HealthApplying && !r.last.Info.LastDeployed.Before(head.AppliedAt.Time)
+func (r *Release) inOperation() bool {
+	return r.last != nil && (r.last.Info.Status.IsPending() || r.last.Info.Status == common.StatusUninstalling)
+}
+
+// ownLabel holds the number of a Helm revision that a Delivery made. Later revisions inherit the label, but have other numbers.
+const ownLabel = "perch.delivery/revision"
+
+// interrupted reports whether the release is stuck in an operation that a Delivery began.
+func (r *Release) interrupted() bool {
+	return r.last != nil && r.last.Info.Status.IsPending() && r.last.Labels[ownLabel] == strconv.Itoa(r.last.Version)
 }
 
 // mark ends the description of each Helm revision that a Delivery makes. Unlike a label, no later revision inherits it.
@@ -110,9 +115,12 @@ type Rendering struct {
 	Objects, Hooks, CRDs []*unstructured.Unstructured
 }
 
+// IsAt reports whether the release is known to be at a revision of the Delivery.
+func (r *Release) IsAt(head *config.DeliveredRevision) bool { return r.has(head.Content, head) }
+
 // Deployed returns the release as it stands, or nil unless that is the head of the Delivery's history.
 func (r *Release) Deployed(head *config.DeliveredRevision) (*Rendering, error) {
-	if !r.has(head.Content, head) {
+	if !r.IsAt(head) {
 		return nil, nil
 	}
 	return r.stored()
@@ -136,7 +144,7 @@ func (r *Release) Render(ctx context.Context, c Chart, head *config.DeliveredRev
 	if current {
 		rendering, err = r.stored()
 	} else {
-		rendering, err = r.next(head)
+		rendering, err = r.next()
 	}
 	if err == nil && head == nil && r.installed() {
 		rendering.Action = plan.HelmAdopt
@@ -144,17 +152,18 @@ func (r *Release) Render(ctx context.Context, c Chart, head *config.DeliveredRev
 	return rendering, err
 }
 
-func (r *Release) next(head *config.DeliveredRevision) (next *Rendering, err error) {
+func (r *Release) next() (next *Rendering, err error) {
 	next = &Rendering{Release: plan.Release{Name: r.name, Action: plan.HelmUpgrade}}
 	events := []helmrelease.HookEvent{helmrelease.HookPreUpgrade, helmrelease.HookPostUpgrade}
 	var crds, hooks bytes.Buffer
-	if !r.installed() {
+	if !r.upgradable {
 		next.Action, events = plan.HelmInstall, []helmrelease.HookEvent{helmrelease.HookPreInstall, helmrelease.HookPostInstall}
 		for _, crd := range r.dryRun.Chart.CRDObjects() {
 			fmt.Fprintf(&crds, "\n---\n%s", crd.File.Data)
 		}
-	} else if status := r.last.Info.Status; status.IsPending() && !r.interrupted(head) || status == common.StatusUninstalling {
-		next.Busy = status.String()
+	}
+	if r.inOperation() && !r.interrupted() {
+		next.Busy = r.last.Info.Status.String()
 	}
 	for _, hook := range r.dryRun.Hooks {
 		if slices.ContainsFunc(hook.Events, func(e helmrelease.HookEvent) bool { return slices.Contains(events, e) }) {
@@ -178,10 +187,12 @@ func (r *Release) objectsOf(release *helmrelease.Release) ([]*unstructured.Unstr
 	return objects, err
 }
 
-// equivalent reports whether two revisions have the same values, and the same objects or the same chart.
-func equivalent(a, b *helmrelease.Release) bool {
-	return a.Chart.Metadata.Version == b.Chart.Metadata.Version && sameJSON(a.Config, b.Config) &&
-		(a.Manifest == b.Manifest || sameJSON(a.Chart.Values, b.Chart.Values) && sameFiles(a.Chart, b.Chart))
+// equivalent reports whether a stored revision and a dry run have the same values, and the same objects or the same chart.
+// Subcharts are not stored, so a chart that has some can be told only by its objects.
+func equivalent(stored, tried *helmrelease.Release) bool {
+	a, b := stored.Chart, tried.Chart
+	return a.Metadata.Version == b.Metadata.Version && a.Metadata.AppVersion == b.Metadata.AppVersion && sameJSON(stored.Config, tried.Config) &&
+		(stored.Manifest == tried.Manifest || len(b.Dependencies()) == 0 && sameJSON(a.Values, b.Values) && sameFiles(a, b))
 }
 
 func sameJSON(a, b chartcommon.Values) bool {
@@ -195,71 +206,4 @@ func sameFiles(a, b *chart.Chart) bool {
 	return len(first) == len(second) && !slices.ContainsFunc(first, func(f *chartcommon.File) bool {
 		return !slices.ContainsFunc(second, func(g *chartcommon.File) bool { return f.Name == g.Name && bytes.Equal(f.Data, g.Data) })
 	})
-}
-
-// options are what differs between a dry run and the real one.
-type options struct {
-	dryRun      action.DryRunStrategy
-	description string
-	timeout     time.Duration
-}
-
-func (r *Release) tryChart(ctx context.Context, c Chart) error {
-	if r.dryRun != nil && r.dryRunOf == c.Content {
-		return nil
-	}
-	helm, err := r.configure(newRenderOnly)
-	if err != nil {
-		return err
-	}
-	r.dryRun, err = r.run(ctx, helm, c, options{dryRun: action.DryRunServer})
-	r.dryRunOf = c.Content
-	return err
-}
-
-func (r *Release) run(ctx context.Context, helm *action.Configuration, c Chart, o options) (*helmrelease.Release, error) {
-	loaded, err := c.Load()
-	if err != nil {
-		return nil, err
-	}
-	// Helm refuses even to try an upgrade while another operation is pending.
-	if !r.installed() || r.last.Info.Status.IsPending() || r.last.Info.Status == common.StatusUninstalling {
-		install := action.NewInstall(helm)
-		install.ReleaseName, install.Namespace, install.Replace, install.IsUpgrade = r.name, r.target.Namespace, true, r.installed()
-		install.DryRunStrategy, install.Description, install.Timeout = o.dryRun, o.description, o.timeout
-		install.WaitStrategy, install.ServerSideApply, install.TakeOwnership, install.DisableOpenAPIValidation = kube.HookOnlyStrategy, true, true, true
-		return asRelease(install.RunWithContext(ctx, loaded.Chart, loaded.Values))
-	}
-	upgrade := action.NewUpgrade(helm)
-	upgrade.Namespace, upgrade.ResetValues, upgrade.MaxHistory = r.target.Namespace, true, maxHistory
-	upgrade.DryRunStrategy, upgrade.Description, upgrade.Timeout = o.dryRun, o.description, o.timeout
-	upgrade.WaitStrategy, upgrade.ServerSideApply, upgrade.TakeOwnership, upgrade.DisableOpenAPIValidation = kube.HookOnlyStrategy, "true", true, true
-	return asRelease(upgrade.RunWithContext(ctx, r.name, loaded.Chart, loaded.Values))
-}
-
-func asRelease(release any, err error) (*helmrelease.Release, error) {
-	if err != nil {
-		return nil, err
-	}
-	return release.(*helmrelease.Release), nil
-}
-
-// Deploy installs or upgrades, hooks and all, and returns the new revision's number. why goes into `helm history`.
-func (r *Release) Deploy(ctx context.Context, c Chart, d *config.Delivery, why string, apply Apply) (int32, error) {
-	helm, err := r.configure(func(client *kube.Client) kube.Interface { return delegating{client, apply} })
-	if err != nil {
-		return 0, err
-	}
-	if r.interrupted(&d.Status.History[0]) {
-		r.last.SetStatus(common.StatusFailed, "Interrupted")
-		if err := helm.Releases.Update(r.last); err != nil {
-			r.versions = "" // What is in memory no longer matches.
-			return 0, err
-		}
-	}
-	deployed, err := r.run(ctx, helm, c, options{action.DryRunNone, why + " " + mark(c.Content), cmp.Or(d.Spec.Helm.HookTimeout.Get(), defaultHookTimeout)})
-	if err != nil {
-		return 0, err
-	}
-	return int32(deployed.Version), nil
 }

@@ -95,6 +95,7 @@ func (t *Target) Prepare(rendered, coming []*unstructured.Unstructured) ([]*unst
 			return nil, fmt.Errorf("%s is in the source twice: remove one", plan.RefOf(u))
 		}
 		taken[key] = true
+		fields.DropNulls(u.Object) // A key with no value would fight the default that fills it.
 		if key.GroupKind == plan.Secret {
 			secretData(u)
 		}
@@ -150,6 +151,9 @@ func lacksPrerequisite(err error, all []*unstructured.Unstructured) bool {
 
 // explain tells an object that cannot be changed from one that is not valid: the first could be created anew.
 func (t *Target) explain(ctx context.Context, o *plan.Object, d definition, refusal error) error {
+	if refusal != nil && strings.Contains(refusal.Error(), "duplicate entries for key") {
+		return fmt.Errorf("%w: server-side apply takes each only once. Remove one; to adopt the object, do that first with the tool that applied it", refusal)
+	}
 	if o.Live == nil || !apierrors.IsInvalid(refusal) {
 		return refusal
 	}
@@ -186,7 +190,7 @@ func (t *Target) recall(o *plan.Object, terms Terms) bool {
 	defer t.mu.Unlock()
 	for _, last := range t.tried[o.Key()] {
 		same := last.Live == o.Live || last.Live != nil && o.Live != nil && last.Live.GetResourceVersion() == o.Live.GetResourceVersion()
-		if same && last.owned == t.owns(o, terms) && reflect.DeepEqual(last.held, terms.Of(o.Key())) && reflect.DeepEqual(last.Source, o.Source) {
+		if same && last.owned == t.owns(o, terms) && reflect.DeepEqual(last.held, terms.Of(o.Source)) && reflect.DeepEqual(last.Source, o.Source) {
 			*o = last.Object
 			return true
 		}
@@ -198,7 +202,7 @@ func (t *Target) note(o plan.Object, terms Terms, owned bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	others := slices.DeleteFunc(t.tried[o.Key()], func(last trial) bool { return reflect.DeepEqual(last.Source, o.Source) })
-	trials := append([]trial{{o, terms.Of(o.Key()), owned}}, others...)
+	trials := append([]trial{{o, terms.Of(o.Source), owned}}, others...)
 	t.tried[o.Key()] = trials[:min(len(trials), maxTrials)]
 }
 
@@ -217,7 +221,7 @@ func (t *Target) try(ctx context.Context, o *plan.Object, terms Terms) (err erro
 		if o.Live == nil || o.After.GetResourceVersion() == o.Live.GetResourceVersion() {
 			if o.Live != nil {
 				o.Takeover = ownership.Applied(o.After, t.Manager) && !t.owns(o, terms)
-				terms.Compare(o, t.Manager)
+				terms.Compare(o)
 			}
 			t.note(*o, terms, t.owns(o, terms))
 			return nil

@@ -1,0 +1,158 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/delivery/internal/plan"
+	"github.com/perch-delivery/perch/internal/stamp"
+)
+
+func namespacesOf[T any](items []T, namespace func(T) string) []string {
+	set := map[string]bool{}
+	for _, item := range items {
+		set[namespace(item)] = true
+	}
+	delete(set, "")
+	return slices.Sorted(maps.Keys(set))
+}
+
+// list treats a kind that the cluster lacks as having no objects.
+func list(ctx context.Context, from client.Reader, into client.ObjectList, namespace string) error {
+	if err := from.List(ctx, into, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); !meta.IsNoMatchError(err) {
+		return err
+	}
+	return nil
+}
+
+// readAutoscalers counts those that the revision brings too, so that its first apply does not reset the count.
+func (o *observation) readAutoscalers(ctx context.Context, prepared []*unstructured.Unstructured) error {
+	var autoscalers []autoscalingv2.HorizontalPodAutoscaler
+	for _, namespace := range namespacesOf(prepared, (*unstructured.Unstructured).GetNamespace) {
+		var found autoscalingv2.HorizontalPodAutoscalerList
+		if err := list(ctx, o.cached, &found, namespace); err != nil {
+			return err
+		}
+		autoscalers = append(autoscalers, found.Items...)
+	}
+	for _, u := range prepared {
+		var coming autoscalingv2.HorizontalPodAutoscaler
+		if u.GetKind() == "HorizontalPodAutoscaler" && runtime.DefaultUnstructuredConverter.FromUnstructured(u.Object, &coming) == nil {
+			autoscalers = append(autoscalers, coming)
+		}
+	}
+	for _, a := range autoscalers {
+		scaled := a.Spec.ScaleTargetRef
+		o.terms.Autoscaled[plan.Key{
+			GroupKind:      schema.FromAPIVersionAndKind(scaled.APIVersion, scaled.Kind).GroupKind(),
+			NamespacedName: types.NamespacedName{Namespace: a.Namespace, Name: scaled.Name},
+		}] = true
+	}
+	return nil
+}
+
+// maxPatience bounds how long another Delivery's slow polling can put off a prune.
+const maxPatience = 5 * time.Minute
+
+// readOthers looks only at the Delivery's own namespace for a user who may see no more.
+func (o *observation) readOthers(ctx context.Context) error {
+	var all config.DeliveryList
+	err := list(ctx, o.cached, &all, "")
+	if apierrors.IsForbidden(err) {
+		err = list(ctx, o.cached, &all, o.Delivery.Namespace)
+	}
+	o.Claims, o.Wishes = map[plan.Key]string{}, map[plan.Key]string{}
+	for _, other := range all.Items {
+		name := client.ObjectKeyFromObject(&other)
+		if name == client.ObjectKeyFromObject(o.Delivery) {
+			continue
+		}
+		for _, r := range other.Status.Resources {
+			if !r.Obsolete {
+				o.Claims[plan.KeyOf(r.ObjectRef)] = name.String()
+			}
+		}
+		theirs := cmp.Or(other.Status.Plan, &config.DeliveryPlan{})
+		for _, change := range theirs.Changes {
+			if change.Action != config.ActionDelete {
+				o.Wishes[plan.KeyOf(change.ObjectRef)] = name.String()
+			}
+		}
+		if o.Wanted != nil && urlOf(other.Spec.Source) == urlOf(o.Delivery.Spec.Source) && theirs.Revision.Source != o.Wanted.Revision.Source {
+			o.Patience = max(o.Patience, min(cmp.Or(other.Spec.Interval.Get(), defaultInterval)+retryAfter, maxPatience))
+		}
+	}
+	return err
+}
+
+func urlOf(source config.Source) string {
+	if source.Git != nil {
+		return source.Git.URL
+	}
+	return source.OCI.URL
+}
+
+// readRollouts reads live while a verdict is open: a policy from before the last apply would give the wrong one.
+// It comes after the objects, since admission marks a policy before its Deployment changes.
+func (o *observation) readRollouts(ctx context.Context) error {
+	namespaces := namespacesOf(o.Delivery.Status.Resources, func(r config.Resource) string { return r.Namespace })
+	if o.Wanted != nil {
+		namespaces = namespacesOf(slices.Concat(namespaces, namespacesOf(o.Wanted.Objects, func(o plan.Object) string { return o.Namespace })), func(name string) string { return name })
+	}
+	open := o.head() != nil && o.head().Health != config.HealthHealthy
+	for _, live := range o.Inventory {
+		open = open || live.GetAnnotations()[stamp.Origin] != ""
+	}
+	from := o.cached
+	if open {
+		from = o.live
+	}
+	o.Policies = map[types.NamespacedName]*config.RolloutPolicy{}
+	for _, namespace := range namespaces {
+		var policies config.RolloutPolicyList
+		var runs config.RolloutRunList
+		if err := list(ctx, from, &policies, namespace); err != nil {
+			return err
+		}
+		for i := range policies.Items {
+			o.Policies[client.ObjectKeyFromObject(&policies.Items[i])] = &policies.Items[i]
+		}
+		if open && len(policies.Items) > 0 && !o.planOnly {
+			if err := list(ctx, o.live, &runs, namespace); err != nil {
+				return err
+			}
+			o.Runs = append(o.Runs, runs.Items...)
+		}
+	}
+	return nil
+}
+
+func (o *observation) readPods(ctx context.Context) error {
+	for _, namespace := range namespacesOf(o.Delivery.Status.Resources, func(r config.Resource) string {
+		if key := plan.KeyOf(r.ObjectRef); o.Delivery.Spec.Prune && !o.planOnly && r.Obsolete && key.Group == "" && o.Inventory[key] != nil {
+			return r.Namespace
+		}
+		return ""
+	}) {
+		var pods corev1.PodList
+		if err := list(ctx, o.live, &pods, namespace); err != nil {
+			return err
+		}
+		o.Pods = append(o.Pods, pods.Items...)
+	}
+	return nil
+}
