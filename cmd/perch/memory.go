@@ -35,6 +35,7 @@ func spareMemory(ctx context.Context) {
 		if now-atLastLook < quietBytes && now-atLastReturn > quietBytes {
 			runtime.GC() // Buffer pools empty only at the second collection.
 			debug.FreeOSMemory()
+			unmapProgram()
 			atLastReturn = now
 		}
 		atLastLook = now

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ func (b *bench) measureIdle(ctx context.Context) error {
 		return err
 	}
 	began := time.Now()
-	resident, file, err := b.watchIdle(ctx)
+	readings, err := b.watchIdle(ctx)
 	if err != nil {
 		return err
 	}
@@ -48,33 +49,34 @@ func (b *bench) measureIdle(ctx context.Context) error {
 		return errors.New("the audit log shows no renewal of the lease, so it would show nothing else either")
 	}
 	b.target("idle: API requests but watches and leases", fmt.Sprintf("%d in %s, beside %d for the lease", others, b.idle, leases), "0", others == 0)
-	b.target("idle: resident memory", fmt.Sprintf("median %.0f MiB, at most %.0f, with %.0f of the program's file", resident[len(resident)/2], slices.Max(resident), file),
-		"under 100 MiB", slices.Max(resident) < 100)
+	median, most := readings[len(readings)/2], readings[len(readings)-1]
+	b.target("idle: resident memory", fmt.Sprintf("at most %.0f MiB: %.0f anonymous, %.0f of files; median %.0f", most["VmRSS"], most["RssAnon"], most["RssFile"], median["VmRSS"]),
+		"under 100 MiB", most["VmRSS"] < 100)
 	m, err := b.memory()
 	b.figure("peak memory while attaching", "%.0f MiB", m["VmHWM"])
 	return err
 }
 
 // watchIdle gives the resident memory at each second, in order of size. Perch's own metrics are scraped meanwhile.
-func (b *bench) watchIdle(ctx context.Context) (resident []float64, file float64, err error) {
+func (b *bench) watchIdle(ctx context.Context) (readings []map[string]float64, err error) {
 	for i, began := 0, time.Now(); i == 0 || time.Since(began) < b.idle; i++ {
 		if i%30 == 0 {
 			families, err := scrapeMetrics(ctx, "http://"+b.metricsAddress)
 			if n := len(families["perch_policy_state"].GetMetric()); err != nil || n != b.policies {
-				return nil, 0, errors.Join(err, fmt.Errorf("the controller's metrics show %d of %d policies", n, b.policies))
+				return nil, errors.Join(err, fmt.Errorf("the controller's metrics show %d of %d policies", n, b.policies))
 			}
 		}
 		if err := b.stir(ctx, i); err != nil {
-			return nil, 0, err
+			return nil, err
 		}
 		m, err := b.memory()
 		if err != nil {
-			return nil, 0, err
+			return nil, err
 		}
-		resident, file = append(resident, m["VmRSS"]), m["RssFile"]
+		readings = append(readings, m)
 	}
-	slices.Sort(resident)
-	return resident, file, nil
+	slices.SortFunc(readings, func(a, b map[string]float64) int { return cmp.Compare(a["VmRSS"], b["VmRSS"]) })
+	return readings, nil
 }
 
 // stir changes things that are none of Perch's business, and takes a second over it.
