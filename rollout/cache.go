@@ -73,10 +73,7 @@ func isHistory(obj runtime.Object) bool {
 	case *appsv1.ReplicaSet:
 		return !workload.Active(o) && o.Labels[stamp.Policy] == "" && o.Annotations[stamp.Frozen] == ""
 	case *config.RolloutRun:
-		// The next run's analysis must know when a rejected version had the user's own Service.
-		rejectedCutover := o.Status.Phase != config.PhasePromoted &&
-			slices.ContainsFunc(o.Status.Steps, func(s config.StepStatus) bool { return s.Kind == config.StepCutover })
-		return o.Status.Phase.Ended() && len(o.Finalizers) == 0 && !rejectedCutover &&
+		return o.Status.Phase.Ended() && len(o.Finalizers) == 0 &&
 			!slices.ContainsFunc(o.Status.Hooks, func(h config.HookStatus) bool { return h.State == config.HookPending })
 	}
 	return false

@@ -50,7 +50,6 @@ func TestOnlyWhatIsDoneWithIsHistory(t *testing.T) {
 		"an empty candidate":    {&appsv1.ReplicaSet{Spec: empty, ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{stamp.Policy: "p"}}}, false},
 		"one yet to be thawed":  {&appsv1.ReplicaSet{Spec: empty, ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{stamp.Frozen: "x"}}}, false},
 		"an ended run":          {&config.RolloutRun{Status: ended}, true},
-		"a rejected cutover":    {&config.RolloutRun{Status: config.RolloutRunStatus{Phase: config.PhaseRolledBack, Steps: []config.StepStatus{{Kind: config.StepCutover}}}}, false},
 		"a new run":             {&config.RolloutRun{}, false},
 		"one yet to be alerted": {&config.RolloutRun{Status: ended, ObjectMeta: metav1.ObjectMeta{Finalizers: []string{stamp.AlertFinalizer}}}, false},
 		"one with a hook left":  {&config.RolloutRun{Status: config.RolloutRunStatus{Phase: config.PhasePromoted, Hooks: []config.HookStatus{{State: config.HookPending}}}}, false},
