@@ -109,7 +109,7 @@ func (d *decision) settle(stable, old *appsv1.ReplicaSet) {
 func (d *decision) cannotFinish(stable, old *appsv1.ReplicaSet) string {
 	switch {
 	case d.run != nil || old.Status.AvailableReplicas == 0:
-	case stable.Status.AvailableReplicas == 0 && d.pods(stable).Fault() != "":
+	case stable.Status.AvailableReplicas == 0 && (d.pods(stable).Fault() != "" || d.stableDown()):
 		// Finishing would take the only pods that work, so they are what a release must be judged against.
 		return "The promoted version has no ready pod"
 	case workload.Size(old) > workload.Size(stable) && !canOvertake(stable, old):

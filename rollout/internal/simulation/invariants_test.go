@@ -115,9 +115,6 @@ func (h *history) abandoned() bool { return h.policy == nil && len(h.owned) == 0
 
 // checkTick holds at every moment.
 func (h *history) checkTick() {
-	if i := slices.IndexFunc(h.owned, workload.Active); slices.ContainsFunc(h.owned[i+1:], workload.Active) {
-		h.twoVersionsAt = h.now
-	}
 	for _, rs := range h.owned {
 		if image := imageOf(&rs.Spec.Template); workload.Size(rs) > 0 && !h.promoted[image] {
 			h.fail("the Deployment runs %s, which was never promoted", image)

@@ -43,6 +43,9 @@ func (h *history) runDeployment() {
 			active = append(active, rs)
 		}
 	}
+	if len(active) > 1 {
+		h.twoVersionsAt = h.now
+	}
 	scaled := slices.ContainsFunc(active, func(rs *appsv1.ReplicaSet) bool { return workload.SizedFor(rs) != workload.Replicas(d) })
 	if d.Spec.Paused || scaled {
 		h.scale(current, active)

@@ -100,6 +100,7 @@ func TestHistoriesThatFoundBugs(t *testing.T) {
 		"a run goes on while a Service has lost its pin":               {141152},
 		"a blue/green hand-over shrinks a candidate older than stable": {253832, 348487},
 		"a revert and a scale from zero keep stable from starting":     {465381},
+		"a promoted version that never gets ready holds up its fix":    {519408},
 		"a scale just before the hand-over stops the promoted pods":    {10207, 41036, 57043},
 	} {
 		for _, seed := range seeds {
