@@ -112,13 +112,7 @@ func word(e *field.Error) string {
 	plain.Detail = strings.TrimPrefix(e.Detail, e.Field+" in body ")
 	switch parts := mistyped.FindStringSubmatch(e.Detail); {
 	case parts != nil && typeNames[parts[2]] != "" && typeNames[parts[3]] != "":
-		message := fmt.Sprintf("must be %s, not %s", typeNames[parts[2]], typeNames[parts[3]])
-		if parts[2] == "string" && parts[3] != "array" && parts[3] != "object" {
-			message += ": put it in quotes, and give a duration its unit"
-		} else if parts[3] == "string" && parts[2] != "array" && parts[2] != "object" {
-			message += ": write it without quotes or a unit"
-		}
-		return message
+		return wordMistyped(parts[2], parts[3])
 	case e.Type == field.ErrorTypeTooMany:
 		return plain.ErrorBody() + ": remove some"
 	case e.Type == field.ErrorTypeTooLong:
@@ -129,4 +123,14 @@ func word(e *field.Error) string {
 		return plain.Detail
 	}
 	return plain.ErrorBody()
+}
+
+func wordMistyped(want, got string) string {
+	message := fmt.Sprintf("must be %s, not %s", typeNames[want], typeNames[got])
+	if want == "string" && got != "array" && got != "object" {
+		message += ": put it in quotes, and give a duration its unit"
+	} else if got == "string" && want != "array" && want != "object" {
+		message += ": write it without quotes or a unit"
+	}
+	return message
 }

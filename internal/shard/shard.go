@@ -56,7 +56,7 @@ func Parse(name, namespace, selector string) (Shard, error) {
 	for _, r := range requirements {
 		operator, known := operators[r.Operator()]
 		if !known {
-			return s, fmt.Errorf("the namespace selector %q: webhooks cannot compare numbers; use =, !=, in, notin or !", selector)
+			return s, fmt.Errorf("the namespace selector %q: webhooks cannot compare numbers; use !, =, !=, in or notin", selector)
 		}
 		s.Selector.MatchExpressions = append(s.Selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: r.Key(), Operator: operator, Values: r.ValuesUnsorted()})
 	}

@@ -28,7 +28,7 @@ var (
 
 const (
 	maxPluginFolders = 8
-	noHelm           = "Perch does not run Helm from kustomize: give the chart a Delivery of its own, with helm"
+	noHelm           = "kustomize may not run Helm here: give the chart a Delivery of its own, with helm"
 )
 
 // reference is a path that a field gives.

@@ -113,7 +113,8 @@ func TestHistoriesThatFoundBugs(t *testing.T) {
 
 func TestASeedGivesOneHistory(t *testing.T) {
 	for seed := range uint64(20) {
-		if quiet, told := live(seed, false), live(seed, true); quiet.tally != told.tally || story(seed) != story(seed) {
+		first, second := story(seed), story(seed)
+		if quiet, told := live(seed, false), live(seed, true); quiet.tally != told.tally || first != second {
 			t.Errorf("seed %d gave two histories: %s, and %s", seed, quiet.tally, told.tally)
 		}
 	}
