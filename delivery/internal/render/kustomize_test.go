@@ -125,7 +125,7 @@ func TestKustomizeReadsOnlyTheSource(t *testing.T) {
 		}
 	}
 	for want, source := range map[string]texts{
-		"does not run Helm":      {"kustomization.yaml": "helmCharts: [{name: a}]"},
+		"may not run Helm":       {"kustomization.yaml": "helmCharts: [{name: a}]"},
 		"helmCharts: Perch does": {"kustomization.yaml": "helmChartInflationGenerator: [{chartName: a}]"},
 		"generators: Perch does": {"kustomization.yaml": "generators: [a.yaml]", "a.yaml": plugin("HelmChartInflationGenerator", "name: a")},
 		"ksops is a plugin":      {"kustomization.yaml": "generators: [a.yaml]", "a.yaml": "apiVersion: example.com/v1\nkind: ksops\nmetadata: {name: a}"},
