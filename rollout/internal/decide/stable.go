@@ -119,9 +119,9 @@ func (d *decision) cannotFinish(stable, old *appsv1.ReplicaSet) string {
 }
 
 // canOvertake reports whether stable can become the larger of the two. Between equals the Deployment
-// controller favours the newer, which is the old version's if that was recreated during the run.
+// controller favours the newer, which may be the old version's if that was recreated during the run.
 func canOvertake(stable, old *appsv1.ReplicaSet) bool {
-	return !stable.CreationTimestamp.Before(&old.CreationTimestamp)
+	return old.CreationTimestamp.Before(&stable.CreationTimestamp)
 }
 
 func (d *decision) resize(rs *appsv1.ReplicaSet, size int32, why string) bool {

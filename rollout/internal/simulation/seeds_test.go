@@ -95,7 +95,7 @@ func TestHistoriesThatFoundBugs(t *testing.T) {
 	for bug, seeds := range map[string][]uint64{
 		"a revert at the hand-over stops the promoted pods":            {1197, 9118, 15091, 26882, 30259, 104777},
 		"stable is recreated only after all other writes":              {31421, 52774},
-		"a promoted version cannot overtake a recreated stable":        {35968},
+		"a promoted version cannot overtake a recreated stable":        {35968, 696923},
 		"a passed candidate does not grow with the Deployment":         {39620, 47621},
 		"a run goes on while a Service has lost its pin":               {141152},
 		"a blue/green hand-over shrinks a candidate older than stable": {253832, 348487},
