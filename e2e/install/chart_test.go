@@ -48,6 +48,7 @@ func TestValuesAreChecked(t *testing.T) {
 		"image.repository=perch,rights.job=true":        "'job' not allowed",
 		"image.repository=perch,dashboard.enabled=true": "allowedGroups",
 		"image.repository=perch,dashboard.enabled=true,dashboard.oidc.allowedGroups={ops}": "set dashboard.url",
+		"image.repository=perch,delivery.maxSourceSize=50MB":                               "maxSourceSize",
 	} {
 		helm(t, "template", rig.Chart(), "--set", values).fails(want)
 	}
@@ -61,6 +62,7 @@ func TestChart(t *testing.T) {
 	}{
 		{"install", s.install},
 		{"rights", s.rights},
+		{"without Deliveries", s.withoutDeliveries},
 		{"a new certificate fails no call", s.replaceCertificate},
 		{"upgrade in mid-run", s.upgrade},
 		{"roles", s.roles},
@@ -72,7 +74,7 @@ func TestChart(t *testing.T) {
 			return
 		}
 	}
-	for _, p := range slices.Concat(s.component("controller"), s.component("uninstall")) {
+	for _, p := range slices.Concat(s.component("controller"), s.component("delivery"), s.component("uninstall")) {
 		for line := range strings.Lines(p.log()) {
 			if strings.Contains(line, "is forbidden: User") {
 				t.Errorf("%s lacked a right: %s", p.pod.Name, line)
@@ -132,6 +134,48 @@ func (s *story) rights(t *testing.T) {
 	} {
 		if may(t, controller, action) {
 			t.Errorf("the controller may do %v", action)
+		}
+	}
+}
+
+// unreachable is a Delivery whose source the upgrade's delivery.allowedSources rules out, so that nothing is ever fetched.
+func unreachable() *config.Delivery {
+	return &config.Delivery{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "store"}, Spec: config.DeliverySpec{
+		ServiceAccountName: "default", Source: config.Source{Git: &config.GitSource{URL: "https://127.0.0.1:1/other/store"}},
+	}}
+}
+
+func (s *story) withoutDeliveries(t *testing.T) {
+	must(t, cluster.Client.Create(t.Context(), unreachable()))
+	perch(t, "plan", "delivery/store", "-n", "shop", "--timeout=1s").fails("no delivery controller answered", "delivery.enabled")
+	perch(t, "doctor").fails("no delivery controller is running", "shop/store")
+
+	// As on a cluster whose CRDs are from before there were any.
+	kubectl(t, "delete", "crd/deliveries.perch.delivery").succeeds()
+	if report := perch(t, "doctor").succeeds(); strings.Contains(report, "deliveries") {
+		t.Errorf("doctor speaks of Deliveries:\n%s", report)
+	}
+	perch(t, "status", "-A").succeeds("checkout")
+	eventually(t, "the kind is gone", func() bool {
+		return strings.Contains(perch(t, "status", "delivery/store", "-n", "shop").out, "does not know Deliveries")
+	})
+}
+
+func (s *story) checkDeliveryController(t *testing.T) {
+	must(t, cluster.Client.Create(t.Context(), unreachable()))
+	perch(t, "plan", "delivery/store", "-n", "shop").fails("no plan could be made", "allow")
+	perch(t, "doctor").succeeds("shop/store")
+	for _, action := range []authorizationv1.ResourceAttributes{
+		{Verb: "get", Resource: "secrets", Namespace: "shop"},
+		{Verb: "get", Resource: "secrets", Namespace: namespace},
+		{Verb: "patch", Group: "apps", Resource: "deployments", Namespace: "shop"},
+		{Verb: "impersonate", Resource: "users"},
+		{Verb: "impersonate", Resource: "groups"},
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: namespace, Name: "perch"},
+		{Verb: "patch", Group: admissionv1.GroupName, Resource: "validatingadmissionpolicies", Name: "perch"},
+	} {
+		if may(t, "system:serviceaccount:"+namespace+":perch-delivery", action) {
+			t.Errorf("the delivery controller may do %v", action)
 		}
 	}
 }
@@ -211,6 +255,7 @@ func (s *story) upgrade(t *testing.T) {
 	_, err = cluster.Kubectl(t.Context(), crds, "apply", "--server-side", "--force-conflicts", "-f", "-")
 	must(t, err)
 	helm(t, "upgrade", "perch", rig.Chart(), "--wait", "--timeout=1m", "--reset-then-reuse-values", "--set", "clusterName=lab,rights.jobs=true",
+		"--set", "delivery.enabled=true,delivery.maxSourceSize=1Mi,delivery.allowedSources={https://127.0.0.1:1/shop/*}",
 		"--set", "dashboard.enabled=true,dashboard.url=https://perch.lab.test",
 		"--set", "dashboard.oidc.issuer="+provider.Issuer()+",dashboard.oidc.clientID=perch,dashboard.oidc.allowedGroups={ops}").succeeds()
 
@@ -220,6 +265,7 @@ func (s *story) upgrade(t *testing.T) {
 	if after := get[corev1.Secret](t, namespace, "perch-webhook").Data["tls.crt"]; !bytes.Equal(before, after) {
 		t.Error("the upgrade replaced the certificate")
 	}
+	s.checkDeliveryController(t)
 	s.doctorFindsLostRight(t)
 	for group, want := range map[string]bool{"oidc:ops": true, "system:masters": false} {
 		if got := may(t, "system:serviceaccount:"+namespace+":perch-dashboard", authorizationv1.ResourceAttributes{Verb: "impersonate", Resource: "groups", Name: group}); got != want {
