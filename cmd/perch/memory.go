@@ -35,7 +35,6 @@ func spareMemory(ctx context.Context) {
 		if now-atLastLook < quietBytes && now-atLastReturn > quietBytes {
 			runtime.GC() // Buffer pools empty only at the second collection.
 			debug.FreeOSMemory()
-			unmapProgram()
 			atLastReturn = now
 		}
 		atLastLook = now
