@@ -125,10 +125,10 @@ func TestKustomizeReadsOnlyTheSource(t *testing.T) {
 		}
 	}
 	for want, source := range map[string]texts{
-		"may not run Helm":       {"kustomization.yaml": "helmCharts: [{name: a}]"},
-		"helmCharts: Perch does": {"kustomization.yaml": "helmChartInflationGenerator: [{chartName: a}]"},
-		"generators: Perch does": {"kustomization.yaml": "generators: [a.yaml]", "a.yaml": plugin("HelmChartInflationGenerator", "name: a")},
-		"ksops is a plugin":      {"kustomization.yaml": "generators: [a.yaml]", "a.yaml": "apiVersion: example.com/v1\nkind: ksops\nmetadata: {name: a}"},
+		"may not run Helm":      {"kustomization.yaml": "helmCharts: [{name: a}]"},
+		"helmCharts: kustomize": {"kustomization.yaml": "helmChartInflationGenerator: [{chartName: a}]"},
+		"generators: kustomize": {"kustomization.yaml": "generators: [a.yaml]", "a.yaml": plugin("HelmChartInflationGenerator", "name: a")},
+		"ksops is a plugin":     {"kustomization.yaml": "generators: [a.yaml]", "a.yaml": "apiVersion: example.com/v1\nkind: ksops\nmetadata: {name: a}"},
 		"resources and nothing else": {"kustomization.yaml": "transformers: [sub]", "sub/a.yaml": plugin("PatchTransformer", "path: a"),
 			"sub/kustomization.yaml": `{resources: [a.yaml], patches: [{target: {name: a}, patch: '[{"op": "replace", "path": "/path", "value": "` + server.URL + `"}]'}]}`},
 	} {
