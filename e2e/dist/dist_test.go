@@ -60,7 +60,7 @@ func TestDistribution(t *testing.T) {
 		t.Setenv("PATH", dist+string(os.PathListSeparator)+os.Getenv("PATH"))
 		for command, want := range map[string]string{
 			"perch history checkout -n from-dist -o yaml": "phase: Promoted",
-			"perch status --help":                         "kubectl perch status [NAME]",
+			"perch status --help":                         "kubectl perch status [NAME | delivery/NAME]",
 			"__complete perch hist":                       "history",
 			"__complete perch status -n from-dist che":    "checkout",
 		} {

@@ -128,7 +128,7 @@ func (i *Installation) leader(ctx context.Context) (holder string, err error) {
 // leaderOf names the holder of a lease, or is empty. It waits to see the lease renewed or run out,
 // since a controller that was killed a moment ago still holds it.
 func (i *Installation) leaderOf(ctx context.Context, name string) (holder string, err error) {
-	// A leader renews every two seconds. Watching for longer than that shows it at work, whatever its clock says.
+	// A leader renews every second. Watching for longer than that shows it at work, whatever its clock says.
 	const watchAtLeast = 5 * time.Second
 	var first *metav1.MicroTime
 	began := i.clock.Now()
@@ -138,8 +138,12 @@ func (i *Installation) leaderOf(ctx context.Context, name string) (holder string
 			return false, fmt.Errorf("cannot tell whether a controller is running: %w", err)
 		}
 		spec := lease.Spec
-		if ptr.Deref(spec.HolderIdentity, "") == "" || spec.RenewTime == nil {
+		if spec.RenewTime == nil {
 			return true, nil
+		}
+		if ptr.Deref(spec.HolderIdentity, "") == "" {
+			// A leader that has just stepped down, as in an upgrade, may have a successor on the way.
+			return max(i.clock.Since(began), i.clock.Since(spec.RenewTime.Time)) > watchAtLeast, nil
 		}
 		if first = cmp.Or(first, spec.RenewTime); !first.Equal(spec.RenewTime) {
 			holder = *spec.HolderIdentity
