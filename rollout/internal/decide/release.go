@@ -44,11 +44,16 @@ func (d *decision) release() {
 		d.withdraw()
 	}
 	// Last, so that nothing here can hold up a rollback.
-	if d.guarded() != nil && d.dep.Spec.Paused && !d.templateAccepted() && status.CommittedAt == nil {
-		state := d.state
+	if d.guarded() == nil || !d.dep.Spec.Paused || status.CommittedAt != nil {
+		return
+	}
+	switch state := d.state; {
+	case !d.templateAccepted():
 		d.stampConfig()
 		d.protectStable()
 		d.state = state
+	case d.current() == nil:
+		d.recreateStable() // After a revert the Deployment stays paused until the candidate has drained, and so creates nothing.
 	}
 }
 

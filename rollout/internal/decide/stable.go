@@ -41,18 +41,9 @@ func (d *decision) protectStable() bool {
 			done = false
 		}
 	}
-	replicas := workload.Replicas(d.dep)
 	switch {
-	case stable == nil && replicas > 0:
-		// With no revision history, the Deployment controller deletes it at zero replicas.
-		rs := workload.NewReplicaSet(d.dep, accepted, replicas)
-		workload.HandTo(rs, d.dep, d.history(d.dep))
-		workload.Freeze(rs, accepted.Config)
-		// First, since not even a rollback has anywhere to go without it.
-		d.plan.Actions = slices.Insert(d.plan.Actions, 0, Action{Verb: Create, Object: rs, Why: "stable's ReplicaSet is gone"})
-		return false
 	case stable == nil:
-		return done
+		return !d.recreateStable() && done
 	case !d.freeze(stable, accepted.Config):
 		return false
 	case len(others) > 0:
@@ -60,6 +51,28 @@ func (d *decision) protectStable() bool {
 		return false
 	}
 	return done
+}
+
+// recreateStable reports whether it has had to. With no revision history, the Deployment controller deletes a ReplicaSet that it has emptied.
+func (d *decision) recreateStable() bool {
+	size, accepted := workload.Replicas(d.dep), *d.policy.Status.Accepted
+	if d.stable() != nil || size == 0 {
+		return false
+	}
+	if len(d.active()) > 0 {
+		size = d.firstPods() // The Deployment would stop a running pod for each one more.
+	}
+	rs := workload.NewReplicaSet(d.dep, accepted, size)
+	workload.HandTo(rs, d.dep, d.history(d.dep))
+	workload.Freeze(rs, accepted.Config)
+	// First, since not even a rollback has anywhere to go without it.
+	d.plan.Actions = slices.Insert(d.plan.Actions, 0, Action{Verb: Create, Object: rs, Why: "stable's ReplicaSet is gone"})
+	return true
+}
+
+// firstPods is how many pods a version may start with beside another.
+func (d *decision) firstPods() int32 {
+	return max(1, min(workload.Replicas(d.dep), workload.MaxSurge(d.dep)))
 }
 
 func (d *decision) holdsTemplate(rs *appsv1.ReplicaSet) bool {
@@ -97,7 +110,7 @@ func (d *decision) settle(stable, old *appsv1.ReplicaSet) {
 	lead := workload.Size(old) - workload.Size(stable)
 	switch {
 	case workload.Size(stable) == 0:
-		d.resize(stable, max(1, min(replicas, workload.MaxSurge(d.dep))), "start the accepted version")
+		d.resize(stable, d.firstPods(), "start the accepted version")
 	case lead > 0 && workload.Size(stable) < replicas && canOvertake(stable, old):
 		d.resize(stable, workload.Size(stable)+min(spare, lead), "finish its rollout")
 	default:

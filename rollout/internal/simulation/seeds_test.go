@@ -102,6 +102,8 @@ func TestHistoriesThatFoundBugs(t *testing.T) {
 		"a revert and a scale from zero keep stable from starting":     {465381},
 		"a promoted version that never gets ready holds up its fix":    {519408},
 		"a scale just before the hand-over stops the promoted pods":    {10207, 41036, 57043},
+		"a revert does not bring back a stable lost at zero replicas":  {783408},
+		"a recreated stable takes the place of running pods":           {800040},
 	} {
 		for _, seed := range seeds {
 			if h := live(seed, false); h.failure != "" {
