@@ -48,9 +48,9 @@ func Setup(mgr manager.Manager, scope shard.Scope) error {
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
 		leader.Set(1)
 		defer leader.Set(0)
-		r := &releases{leading: ctx, cache: mgr.GetCache(), scope: scope, ended: map[ending]int{}}
+		r := &releases{leading: ctx, scope: scope, policies: map[types.NamespacedName]standing{}, ended: map[ending]int{}}
 		defer metrics.Registry.Unregister(r)
-		if err := r.follow(ctx); err != nil && ctx.Err() == nil {
+		if err := r.follow(ctx, mgr.GetCache()); err != nil && ctx.Err() == nil {
 			return err
 		}
 		<-ctx.Done()
@@ -58,14 +58,20 @@ func Setup(mgr manager.Manager, scope shard.Scope) error {
 	}))
 }
 
-// releases makes each policy's series from the cache at every scrape. Kept, they would take as much memory as the policies.
+// releases makes each policy's series anew at every scrape. Kept, they would take more memory than the policies.
 type releases struct {
 	leading context.Context
-	cache   cache.Cache
 	scope   shard.Scope
 
-	mu    sync.Mutex
-	ended map[ending]int
+	mu       sync.Mutex
+	policies map[types.NamespacedName]standing
+	ended    map[ending]int
+}
+
+// standing is all that is reported of a policy's status, so that a scrape has the cache decode nothing.
+type standing struct {
+	state, reason string
+	weight        float64
 }
 
 type ending struct {
@@ -73,24 +79,32 @@ type ending struct {
 	outcome config.Phase
 }
 
-func (r *releases) follow(ctx context.Context) error {
+func (r *releases) follow(ctx context.Context, objects cache.Cache) error {
 	for _, outcome := range outcomes {
 		runDuration.WithLabelValues(string(outcome))
 	}
 	for kind, handler := range map[client.Object]toolscache.ResourceEventHandlerFuncs{
-		&config.RolloutPolicy{}: {DeleteFunc: func(was any) {
-			if name, err := toolscache.DeletionHandlingObjectToName(was); err == nil {
-				r.forget(name.AsNamespacedName())
-			}
-		}},
+		&config.RolloutPolicy{}: {
+			AddFunc:    func(is any) { r.note(is.(*config.RolloutPolicy)) },
+			UpdateFunc: func(_, is any) { r.note(is.(*config.RolloutPolicy)) },
+			DeleteFunc: func(was any) {
+				if name, err := toolscache.DeletionHandlingObjectToName(was); err == nil {
+					r.forget(name.AsNamespacedName())
+				}
+			},
+		},
 		&config.RolloutRun{}: {UpdateFunc: func(was, is any) { r.observe(was.(*config.RolloutRun), is.(*config.RolloutRun)) }},
 	} {
-		informer, err := r.cache.GetInformer(ctx, kind)
+		informer, err := objects.GetInformer(ctx, kind)
 		if err != nil {
 			return err
 		}
-		if _, err := informer.AddEventHandler(handler); err != nil {
+		added, err := informer.AddEventHandler(handler)
+		if err != nil {
 			return err
+		}
+		if !toolscache.WaitForCacheSync(ctx.Done(), added.HasSynced) {
+			return ctx.Err()
 		}
 	}
 	return metrics.Registry.Register(r)
@@ -103,44 +117,42 @@ func (*releases) Describe(out chan<- *prometheus.Desc) {
 }
 
 func (r *releases) Collect(out chan<- prometheus.Metric) {
-	var list config.RolloutPolicyList
-	if err := r.cache.List(r.leading, &list, client.UnsafeDisableDeepCopy); err != nil {
-		out <- prometheus.NewInvalidMetric(policyState, err)
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for i := range list.Items {
-		policy := &list.Items[i]
-		if !r.serves(policy) {
+	for policy, now := range r.policies {
+		if !r.serves(policy.Namespace) {
 			continue
 		}
 		for _, outcome := range outcomes {
-			count := float64(r.ended[ending{client.ObjectKeyFromObject(policy), outcome}])
-			out <- prometheus.MustNewConstMetric(runs, prometheus.CounterValue, count, policy.Namespace, policy.Name, string(outcome))
+			out <- prometheus.MustNewConstMetric(runs, prometheus.CounterValue, float64(r.ended[ending{policy, outcome}]), policy.Namespace, policy.Name, string(outcome))
 		}
-		out <- prometheus.MustNewConstMetric(traffic, prometheus.GaugeValue, policy.Status.Weight/100, policy.Namespace, policy.Name)
-		out <- prometheus.MustNewConstMetric(policyState, prometheus.GaugeValue, 1, stateOf(policy)...)
+		out <- prometheus.MustNewConstMetric(traffic, prometheus.GaugeValue, now.weight/100, policy.Namespace, policy.Name)
+		out <- prometheus.MustNewConstMetric(policyState, prometheus.GaugeValue, 1, policy.Namespace, policy.Name, now.state, now.reason)
 	}
 }
 
-func (r *releases) serves(obj client.Object) bool {
-	own, _ := r.scope.Has(r.leading, obj.GetNamespace()) // The cache fails only as the controller stops.
+func (r *releases) serves(namespace string) bool {
+	own, _ := r.scope.Has(r.leading, namespace) // The cache fails only as the controller stops.
 	return own
 }
 
-// stateOf returns the labels of a policy's series in perch_policy_state.
-func stateOf(policy *config.RolloutPolicy) []string {
+func (r *releases) note(policy *config.RolloutPolicy) {
+	now := standing{state: config.ConditionReconciling, weight: policy.Status.Weight}
 	for _, state := range []string{config.ConditionStalled, config.ConditionReconciling, config.ConditionReady} {
 		if meta.IsStatusConditionTrue(policy.Status.Conditions, state) {
-			return []string{policy.Namespace, policy.Name, state, meta.FindStatusCondition(policy.Status.Conditions, state).Reason}
+			now.state, now.reason = state, meta.FindStatusCondition(policy.Status.Conditions, state).Reason
+			break
 		}
 	}
-	return []string{policy.Namespace, policy.Name, config.ConditionReconciling, ""}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.policies[client.ObjectKeyFromObject(policy)] = now
 }
 
 func (r *releases) forget(policy types.NamespacedName) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	delete(r.policies, policy)
 	for _, outcome := range outcomes {
 		delete(r.ended, ending{policy, outcome})
 	}
@@ -148,7 +160,7 @@ func (r *releases) forget(policy types.NamespacedName) {
 
 func (r *releases) observe(was, is *config.RolloutRun) {
 	status := is.Status
-	if was.Status.Phase.Ended() || !status.Phase.Ended() || status.EndedAt == nil || !r.serves(is) {
+	if was.Status.Phase.Ended() || !status.Phase.Ended() || status.EndedAt == nil || !r.serves(is.Namespace) {
 		return
 	}
 	runDuration.WithLabelValues(string(status.Phase)).Observe(status.EndedAt.Sub(is.CreationTimestamp.Time).Seconds())

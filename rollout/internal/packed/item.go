@@ -1,0 +1,99 @@
+package packed
+
+import (
+	"encoding/json"
+	"fmt"
+	"sync/atomic"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// item is one version of one object.
+type item struct {
+	namespace, name, version string
+	encoded                  []byte
+	// kind is an empty object to decode into a copy of.
+	kind runtime.Object
+	// decoded is dropped by the first sweep that finds the item unused since the one before.
+	decoded atomic.Pointer[runtime.Object]
+	used    atomic.Bool
+}
+
+// message is a built-in kind's protobuf form, which is half the size of its JSON and much faster to read.
+type message interface {
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}
+
+// asMessage goes by the type, since any other could inherit the methods from its metadata.
+func asMessage(obj runtime.Object) (message, bool) {
+	switch obj.(type) {
+	case *appsv1.Deployment, *appsv1.ReplicaSet, *corev1.Service:
+		return obj.(message), true
+	}
+	return nil, false
+}
+
+func pack(obj client.Object, kind runtime.Object) (*item, error) {
+	encode := func() ([]byte, error) { return json.Marshal(obj) }
+	if m, ok := asMessage(obj); ok {
+		encode = m.Marshal
+	}
+	encoded, err := encode()
+	it := &item{namespace: obj.GetNamespace(), name: obj.GetName(), version: obj.GetResourceVersion(), encoded: encoded, kind: kind}
+	it.decoded.Store(new(runtime.Object(obj)))
+	return it, err
+}
+
+// GetObjectMeta gives an informer all that it reads itself.
+func (it *item) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: it.namespace, Name: it.name, ResourceVersion: it.version}
+}
+
+func (it *item) object() runtime.Object {
+	it.used.Store(true)
+	if obj := it.decoded.Load(); obj != nil {
+		return *obj
+	}
+	obj := it.kind.DeepCopyObject()
+	decode := func(data []byte) error { return json.Unmarshal(data, obj) }
+	if m, ok := asMessage(obj); ok {
+		decode = m.Unmarshal
+	}
+	if err := decode(it.encoded); err != nil {
+		// Going on without the object would pass it off as deleted.
+		panic(fmt.Sprintf("the cache cannot read back its %T %s/%s: %v", obj, it.namespace, it.name, err))
+	}
+	it.decoded.Store(&obj)
+	return obj
+}
+
+func (it *item) sweep() {
+	if !it.used.Swap(false) {
+		it.decoded.Store(nil)
+	}
+}
+
+// unpack gives what an informer would have held in an item's place.
+func unpack(held any) any {
+	switch held := held.(type) {
+	case *item:
+		return held.object()
+	case toolscache.DeletedFinalStateUnknown:
+		held.Obj = unpack(held.Obj)
+		return held
+	}
+	return held
+}
+
+func unpackAll(held []any) []any {
+	for i := range held {
+		held[i] = unpack(held[i])
+	}
+	return held
+}
