@@ -124,6 +124,11 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		return err
 	}
 
+	// A standby answers admission too, and must not start to fill its cache within a request.
+	if _, err := mgr.GetCache().GetInformer(ctx, &config.RolloutPolicy{}); err != nil {
+		return err
+	}
+
 	now, scope := clock.RealClock{}, own.Scope(mgr)
 	webhooks := &admit.Webhooks{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Clock: now, Self: self, Namespace: options.Namespace, Sharded: own.Selector != nil}
 	webhooks.Destinations = destinations

@@ -37,9 +37,14 @@ func (w *Webhooks) hold(ctx context.Context, req admission.Request) admission.Re
 		}
 		return patched(incoming, after)
 	}
-	policy, err := w.guardOf(ctx, stored)
-	if err != nil {
-		return failed(err)
+	var policy *config.RolloutPolicy
+	if dryRun(req) || !mayRelease(stored, incoming) {
+		policy, _ = guardOf(ctx, w.Client, stored) // If the cache cannot say, the API server will.
+	}
+	if policy == nil {
+		if policy, err = guardOf(ctx, w.Live, stored); err != nil {
+			return failed(err)
+		}
 	}
 	if policy == nil {
 		return admission.Allowed("")
@@ -57,14 +62,18 @@ func (w *Webhooks) hold(ctx context.Context, req admission.Request) admission.Re
 	return response
 }
 
-// guardOf reads live, since the accepted template changes with each promotion and any replica may be asked.
-func (w *Webhooks) guardOf(ctx context.Context, d *appsv1.Deployment) (*config.RolloutPolicy, error) {
+// mayRelease reports whether an update's fate depends on the accepted template. A cache may not yet have the last promotion's.
+func mayRelease(stored, update *appsv1.Deployment) bool {
+	return !workload.SameTemplate(stored.Spec.Template, update.Spec.Template) || stored.Spec.Paused && !update.Spec.Paused && !workload.Held(stored)
+}
+
+func guardOf(ctx context.Context, from client.Reader, d *appsv1.Deployment) (*config.RolloutPolicy, error) {
 	name := d.Labels[stamp.Policy]
 	if name == "" {
 		return nil, nil
 	}
 	policy := &config.RolloutPolicy{}
-	if err := w.Live.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: name}, policy); err != nil {
+	if err := from.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: name}, policy); err != nil {
 		return nil, client.IgnoreNotFound(err)
 	}
 	if status := policy.Status; status.Accepted == nil || status.Workload == nil || status.Workload.Name != d.Name {

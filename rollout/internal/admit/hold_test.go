@@ -1,0 +1,47 @@
+package admit
+
+import (
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/rollout/internal/workload"
+)
+
+func TestOnlyAnUpdateThatMayReleaseDependsOnTheAcceptedTemplate(t *testing.T) {
+	images := []string{"v1", "v2", "v3"}
+	template := func(image string) corev1.PodTemplateSpec {
+		return corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: image}}}}
+	}
+	var all []*appsv1.Deployment
+	for _, image := range images[:2] {
+		running := &appsv1.Deployment{Spec: appsv1.DeploymentSpec{Template: template(image)}}
+		paused, held := running.DeepCopy(), running.DeepCopy()
+		paused.Spec.Paused = true
+		workload.Hold(held)
+		all = append(all, running, paused, held)
+	}
+	fromCache := 0
+	for _, stored := range all {
+		for _, update := range all {
+			if mayRelease(stored, update) {
+				continue
+			}
+			fromCache++
+			var outcomes []*appsv1.Deployment
+			for _, image := range images {
+				after := update.DeepCopy()
+				ApplyHold(stored, after, &config.RolloutPolicy{Status: config.RolloutPolicyStatus{Accepted: &config.Revision{Template: template(image)}}})
+				if outcomes = append(outcomes, after); !equality.Semantic.DeepEqual(after, outcomes[0]) || workload.Held(after) && startsWork(stored, after) {
+					t.Errorf("with %s accepted, a stale policy could change or announce the update of %v to %v", image, stored, update)
+				}
+			}
+		}
+	}
+	if fromCache == 0 {
+		t.Error("every update needs a live read")
+	}
+}
