@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"testing"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -12,9 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/internal/stamp"
-	"github.com/perch-delivery/perch/rollout/internal/decide"
 )
 
 func TestTrimKeepsOwnersOnlyWhereADecisionReadsThem(t *testing.T) {
@@ -56,29 +53,6 @@ func TestOnlyWhatIsDoneWithIsHistory(t *testing.T) {
 	} {
 		if isHistory(c.obj) != c.want {
 			t.Errorf("%s: want %v", name, c.want)
-		}
-	}
-}
-
-func TestOnlyAJudgedFailureIsActedOnFromTheCache(t *testing.T) {
-	route, pods := decide.Action{Object: &unstructured.Unstructured{}}, decide.Action{Object: &appsv1.ReplicaSet{}}
-	for name, c := range map[string]struct {
-		judged  judge.Verdict
-		outcome config.Phase
-		reason  string
-		actions []decide.Action
-		want    bool
-	}{
-		"a failure":                     {judge.Fail, config.PhaseRolledBack, "Errors", []decide.Action{pods, route}, true},
-		"no edit in the cached route":   {judge.Fail, config.PhaseRolledBack, "Errors", []decide.Action{pods}, false},
-		"a refusal in the cached route": {judge.Pass, config.PhaseRolledBack, "RouteRefused", []decide.Action{route}, false},
-		"another cached template":       {judge.Fail, config.PhaseSuperseded, "NewerTemplate", []decide.Action{route}, false},
-	} {
-		run := &config.RolloutRun{Status: config.RolloutRunStatus{Verdict: &config.Verdict{Outcome: c.outcome, Reason: c.reason}}}
-		world := &decide.World{Judgement: judge.Result{Verdict: c.judged, Reason: "Errors"}}
-		plan, ok := decide.Retreat(world, decide.Plan{Run: run, Policy: &config.RolloutPolicy{}, Actions: c.actions, Recheck: time.Second})
-		if ok != c.want || ok && (plan.Run != run || plan.Policy != nil || len(plan.Actions) != 1) {
-			t.Errorf("%s: got %v, %+v", name, ok, plan)
 		}
 	}
 }

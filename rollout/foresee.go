@@ -38,10 +38,8 @@ func Foresee(ctx context.Context, c client.Client, policy *config.RolloutPolicy,
 		reconciler: &reconciler{client: user, live: user, routeKinds: kinds},
 		World:      &decide.World{Now: now, Policy: fresh}, from: user, key: client.ObjectKeyFromObject(policy),
 	}
-	for _, read := range []func(context.Context) error{o.readDeployments, o.readServices, o.readReplicaSets, o.readRoutes, o.readSurroundings, o.readPods} {
-		if err := read(ctx); err != nil {
-			return outlook.Outlook{}, err
-		}
+	if err := o.read(ctx, o.readDeployments, o.readServices, o.readReplicaSets, o.readRoutes, o.readSurroundings, o.readPods); err != nil {
+		return outlook.Outlook{}, err
 	}
 	o.SourceExists = o.SourceExists || given != nil || user.sourceHidden
 	if given != nil {

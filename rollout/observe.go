@@ -37,13 +37,8 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, key types.
 	o := &observation{reconciler: r, from: from, key: key, earlier: earlier, World: &decide.World{WriteError: r.lastingRefusal(key)}}
 	// Deployments come before the policy. The hold writes them in the other order, so a
 	// Deployment whose failure it has cleared is never seen beside the policy from before.
-	for _, read := range []func(context.Context) error{
-		o.readDeployments, o.readPolicy, o.readServices, o.readReplicaSets, o.readRoutes, o.readSurroundings, o.readPods, o.readConfig,
-	} {
-		r.way.yield(key)
-		if err := read(ctx); err != nil {
-			return nil, err
-		}
+	if err := o.read(ctx, o.readDeployments, o.readPolicy, o.readServices, o.readReplicaSets, o.readRoutes, o.readSurroundings, o.readPods, o.readConfig); err != nil {
+		return nil, err
 	}
 	o.Now, o.WatchesBack = r.clock.Now(), r.watchesBack()
 	if question, asked := decide.Question(o.World); asked {
@@ -52,6 +47,16 @@ func (r *reconciler) observe(ctx context.Context, from client.Reader, key types.
 		r.judges.Forget(key)
 	}
 	return o.World, nil
+}
+
+func (o *observation) read(ctx context.Context, parts ...func(context.Context) error) error {
+	for _, read := range parts {
+		o.way.yield(o.key)
+		if err := read(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (o *observation) list(ctx context.Context, from client.Reader, into client.ObjectList, options ...client.ListOption) error {

@@ -60,8 +60,8 @@ const (
 
 // Reconcile makes one pass over a policy.
 func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	if r.judges.Failed(req.NamespacedName) {
-		defer r.way.claim(ctx, req.NamespacedName)()
+	if run, failed := r.judges.Failed(req.NamespacedName); failed && !r.retreat(ctx, req.NamespacedName, run) {
+		defer r.way.claim(ctx, req.NamespacedName)() // This pass may be the one that takes the traffic away.
 	}
 	_, doubted := r.doubted.LoadAndDelete(req.NamespacedName)
 	plan, err := r.plan(ctx, req.NamespacedName, doubted)
@@ -104,11 +104,7 @@ func (r *reconciler) plan(ctx context.Context, key types.NamespacedName, doubted
 		return decide.Plan{}, err
 	}
 	if cacheSuffices(world) {
-		plan := decide.Decide(world)
-		if urgent, ok := decide.Retreat(world, plan); ok {
-			return urgent, nil
-		}
-		if !doubted && (!plan.Writes() || plan.Routine) {
+		if plan := decide.Decide(world); !doubted && (!plan.Writes() || plan.Routine) {
 			return plan, nil
 		}
 	}

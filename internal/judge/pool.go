@@ -106,11 +106,14 @@ func (p *Pool) add(run types.NamespacedName, uid types.UID, r Request) *entry {
 	return e
 }
 
-// Failed reports whether the next Look at a run will say that it has failed.
-func (p *Pool) Failed(run types.NamespacedName) bool {
+// Failed gives a run's UID if the next Look at it will say that it has failed.
+func (p *Pool) Failed(run types.NamespacedName) (types.UID, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.runs[run] != nil && p.runs[run].result.Verdict == Fail
+	if e := p.runs[run]; e != nil && e.result.Verdict == Fail {
+		return e.uid, true
+	}
+	return "", false
 }
 
 // Forget stops judging a run.

@@ -1,29 +1,25 @@
 package decide
 
 import (
-	"slices"
-
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/judge"
 )
 
-// Retreat returns the part of a plan that takes a failed candidate out of the routes, if the plan does that. It is
-// carried out with no second read, since requests are failing and a stale cache cannot make it wrong: the judgement
-// is from memory, stable's pods were read live, and the run and each route are written under their resourceVersions.
-func Retreat(w *World, plan Plan) (Plan, bool) {
-	if plan.Run == nil || w.Judgement.Verdict != judge.Fail {
-		return plan, false
+// Retreat takes the candidate of a run that the analysis has failed out of its routes. Requests are failing, so this
+// comes before the pass that records the verdict, and its World may be from a cache and have no pods.
+//
+// That is safe since it only restores the user's own rules, which lead to stable. If the verdict does
+// not follow, as after a crash, the next pass gives the step its weight again and the run is judged on.
+func Retreat(w *World, failed types.UID) Plan {
+	run := w.Run()
+	if run == nil || run.UID != failed || run.Status.Verdict != nil || run.Spec.Promote {
+		return Plan{}
 	}
-	verdict := plan.Run.Status.Verdict
-	if verdict == nil || verdict.Outcome != config.PhaseRolledBack || verdict.Reason != w.Judgement.Reason {
-		return plan, false
+	d := newDecision(w)
+	// The pods know better than their ReplicaSet, so a pass that has found stable down has the last word.
+	if stable := d.stable(); stable != nil && stable.Status.AvailableReplicas > 0 && run.Status.Reason != config.ReasonStableDown {
+		d.restoreRoutes()
 	}
-	routes := slices.DeleteFunc(slices.Clone(plan.Actions), func(a Action) bool {
-		_, isRoute := a.Object.(*unstructured.Unstructured)
-		return !isRoute
-	})
-	// With no route to write, the status would say on the cache's word that traffic is back.
-	return Plan{Run: plan.Run, Events: plan.Events, Actions: routes}, len(routes) > 0
+	return d.plan
 }

@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/rollout/internal/decide"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 )
@@ -22,6 +23,9 @@ func (h *history) runPerch() {
 		if h.oneIn(12) && !h.passOnStaleCache() {
 			return
 		}
+		if h.retreat(); h.down() {
+			return
+		}
 		h.seen, h.wakeAt = h.watched, h.now.Add(time.Hour)
 		if h.oneIn(12) {
 			h.staleReads++
@@ -30,7 +34,7 @@ func (h *history) runPerch() {
 		} else {
 			h.lastSeen = h.observe()
 		}
-		plan, _ := h.decide(h.lastSeen)
+		plan := h.decide(h.lastSeen)
 		if h.lastSeen.Judgement.Verdict != "" {
 			h.wakeAt = h.now.Add(tick) // Each scrape wakes it.
 		} else if plan.Recheck > 0 {
@@ -46,25 +50,33 @@ func (h *history) runPerch() {
 // passOnStaleCache reports whether the controller goes on to a live read. If not, the watch wakes it again later.
 func (h *history) passOnStaleCache() bool {
 	h.staleReads++
-	plan, urgent := h.decide(h.observeCache())
-	if urgent || plan.Routine {
+	plan := h.decide(h.observeCache())
+	if plan.Routine {
 		h.act(plan)
 		return false
 	}
 	return plan.Writes()
 }
 
-// decide gives only the urgent part of a plan that has one.
-func (h *history) decide(w *decide.World) (plan decide.Plan, urgent bool) {
+// retreat acts on a failed analysis from the cache alone.
+func (h *history) retreat() {
+	if len(h.runs) == 0 {
+		return
+	}
+	run := h.runs[len(h.runs)-1]
+	if quality(imageOf(&run.Spec.Candidate.Template)) != failing || h.observe().Judgement.Verdict != judge.Fail {
+		return
+	}
+	cached := h.observeCache()
+	cached.Pods, cached.Slices = nil, nil
+	h.act(decide.Retreat(cached, run.UID))
+}
+
+func (h *history) decide(w *decide.World) decide.Plan {
 	if h.passes++; h.audited {
-		plan = h.decideAudited(w)
-	} else {
-		plan = decide.Decide(w)
+		return h.decideAudited(w)
 	}
-	if part, ok := decide.Retreat(w, plan); ok {
-		return part, true
-	}
-	return plan, false
+	return decide.Decide(w)
 }
 
 // moveOn lets someone else act in the middle of a pass.
