@@ -23,6 +23,8 @@ const (
 	markOpened        mark = "Opened"
 	markRoutesChanged mark = "RoutesRestoring"
 	markRoutesSeen    mark = "RoutesRestored"
+	markRepinning     mark = "Repinning"
+	markRepinned      mark = "Repinned"
 	markWithdrawing   mark = "Withdrawing"
 	markWithdrawn     mark = "Withdrawn"
 	markStopping      mark = "Stopping"

@@ -51,7 +51,12 @@ func (d *decision) clearAway(stableHash string, exposed bool) bool {
 		d.noteRestored()
 		return true
 	}
-	if restored = d.pin(stableHash) && restored; !restored {
+	pinned := d.pin(stableHash)
+	if !pinned {
+		d.since(markRepinning)
+		d.unmark(markRepinned)
+	}
+	if !pinned || !restored {
 		return d.wait("RestoringTraffic", "taking traffic back to stable")
 	}
 	d.noteRestored()
@@ -79,8 +84,10 @@ func (d *decision) noteRestored() {
 
 func (d *decision) drained(pods workload.Pods, pinned bool) bool {
 	pending := d.unseenRoute()
+	// Endpoints do not say which selector they follow. Just after a new pin, they may have yet to show the one before it.
+	fresh := d.marked(markRepinning) && !d.lasted(markRepinned, d.spec.Timing.Settle.Get())
 	for _, front := range d.pinned() {
-		if pinned && d.reaches(front.Name, pods) > 0 {
+		if pinned && (fresh || d.reaches(front.Name, pods) > 0) {
 			pending = "Service " + front.Name
 		}
 	}

@@ -104,6 +104,7 @@ func TestHistoriesThatFoundBugs(t *testing.T) {
 		"a scale just before the hand-over stops the promoted pods":    {10207, 41036, 57043},
 		"a revert does not bring back a stable lost at zero replicas":  {783408},
 		"a recreated stable takes the place of running pods":           {800040},
+		"a drain starts from endpoints that have not seen the cutover": {165122},
 	} {
 		for _, seed := range seeds {
 			if h := live(seed, false); h.failure != "" {
