@@ -1,12 +1,28 @@
 package metrics
 
 import (
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/common/model"
 )
+
+// check says why an answer that parses is no evidence.
+func check(value model.Value, warnings []string, at time.Time) error {
+	for _, warning := range warnings {
+		// PromQL's own remarks are about the query; any other warning comes from a store that failed.
+		if !strings.HasPrefix(warning, "PromQL ") {
+			return fmt.Errorf("%w: %s", ErrPartial, cut(warning))
+		}
+	}
+	if fault := faultIn(value, at); fault != "" {
+		return fmt.Errorf("%w (%s)", errNoResult, fault)
+	}
+	return nil
+}
 
 // faultIn names what an answer holds that parses, and that no Prometheus would say.
 func faultIn(value model.Value, at time.Time) string {

@@ -35,11 +35,14 @@ var (
 	ErrNotFinite     = errors.New("the query gave no finite number")
 )
 
-var errNoAnswer = fmt.Errorf("no answer within %s", queryTimeout)
+var (
+	errNoAnswer = fmt.Errorf("no answer within %s", queryTimeout)
+	errNoResult = errors.New("the answer was not a query result")
+)
 
 // Client asks one Prometheus. It is safe for concurrent use.
 type Client struct {
-	api promv1.API
+	api, undecoded promv1.API
 	// sharing is nil unless Readers share queries.
 	sharing *sharing
 }
@@ -57,7 +60,7 @@ func NewClient(address string, transport http.RoundTripper) (*Client, error) {
 	if err != nil {
 		return nil, errors.New("the address is not a URL")
 	}
-	return &Client{api: promv1.NewAPI(client)}, nil
+	return &Client{api: promv1.NewAPI(client), undecoded: promv1.NewAPI(undecodingClient{client})}, nil
 }
 
 // guardedTransport refuses Thanos's partial responses, and bounds the size of any.
@@ -86,14 +89,8 @@ func (c *Client) query(ctx context.Context, query string, at time.Time) (model.V
 	if err != nil {
 		return nil, explain(err)
 	}
-	for _, warning := range warnings {
-		// PromQL's own remarks are about the query; any other warning comes from a store that failed.
-		if !strings.HasPrefix(warning, "PromQL ") {
-			return nil, fmt.Errorf("%w: %s", ErrPartial, cut(warning))
-		}
-	}
-	if fault := faultIn(value, at); fault != "" {
-		return nil, fmt.Errorf("the answer was not a query result (%s)", fault)
+	if err := check(value, warnings, at); err != nil {
+		return nil, err
 	}
 	return value, nil
 }
@@ -112,7 +109,7 @@ func explain(err error) error {
 	case errors.As(err, &refused) && (refused.Type == promv1.ErrBadData || refused.Type == promv1.ErrExec):
 		return fmt.Errorf("%w: %s", ErrBadQuery, cut(refused.Msg))
 	case errors.As(err, &refused):
-		return fmt.Errorf("the answer was not a query result (%s)", cut(refused.Msg))
+		return fmt.Errorf("%w (%s)", errNoResult, cut(refused.Msg))
 	case errors.As(err, &tooLarge) && tooLarge.Limit == maxValueBytes:
 		return fmt.Errorf("%w, more than %d MiB of them; combine them with sum, max or avg", ErrSeveralSeries, maxValueBytes>>20)
 	case errors.As(err, &tooLarge):

@@ -20,7 +20,7 @@ func (body sameAnswer) RoundTrip(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader(string(body)))}, nil
 }
 
-func alwaysAnswering(t *testing.T, body string) *Client {
+func alwaysAnswering(t testing.TB, body string) *Client {
 	client, err := NewClient("http://127.0.0.1", sameAnswer(body))
 	if err != nil {
 		t.Fatal(err)

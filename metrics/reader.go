@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -134,29 +133,6 @@ func (r *Reader) fetch(ctx context.Context, query func(context.Context, *family)
 	}
 	err := group.Wait()
 	return slices.Concat(streams...), err
-}
-
-func (c *Client) matrix(ctx context.Context, query string, at model.Time) (model.Matrix, error) {
-	value, err := c.query(ctx, query, at.Time())
-	if err != nil {
-		return nil, err
-	}
-	switch value := value.(type) {
-	case model.Matrix:
-		return value, nil
-	case model.Vector:
-		matrix := make(model.Matrix, len(value))
-		for i, s := range value {
-			matrix[i] = &model.SampleStream{Metric: s.Metric}
-			if s.Histogram != nil {
-				matrix[i].Histograms = []model.SampleHistogramPair{{Timestamp: s.Timestamp, Histogram: s.Histogram}}
-			} else {
-				matrix[i].Values = []model.SamplePair{{Timestamp: s.Timestamp, Value: s.Value}}
-			}
-		}
-		return matrix, nil
-	}
-	return nil, errors.New("the answer holds no series")
 }
 
 // recall finds starting values for targets that have not been seen before. One that was only
