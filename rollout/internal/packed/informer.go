@@ -1,4 +1,4 @@
-// Package packed has an informer that keeps its objects encoded while nobody reads them. That takes
+// Package packed has an informer that keeps its objects encoded, and decodes them as they are read. That takes
 // a fraction of the memory, and holds no pointers for the collector to follow.
 package packed
 
@@ -12,8 +12,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// sweepEvery is the least time for which an object stays decoded after a read, and half the most.
-const sweepEvery = 2 * time.Second
+// A long list would be slow to decode at every read, so its objects stay decoded until they have not been listed for a sweep or two.
+const (
+	longList   = 32
+	sweepEvery = 10 * time.Second
+)
 
 // NewInformer is toolscache.NewSharedIndexInformer with packed objects, which neither handlers nor readers see.
 func NewInformer(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {

@@ -1,6 +1,8 @@
 package packed
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,7 +41,7 @@ func TestReadersAndHandlersSeeEachKindAsItWasSent(t *testing.T) {
 	}
 }
 
-// follow takes an object through its life, and leaves it unread for long enough before each look.
+// follow takes an object through its life.
 func follow(t *testing.T, kind runtime.Object, first client.Object) {
 	must := func(err error) {
 		if err != nil {
@@ -73,27 +75,17 @@ func follow(t *testing.T, kind runtime.Object, first client.Object) {
 			}
 		}
 	}
-	rest := func() {
-		time.Sleep(3 * sweepEvery)
-		for _, held := range i.(informer).SharedIndexInformer.GetStore().List() {
-			if held.(*item).decoded.Load() != nil {
-				t.Error("an unread object is still decoded")
-			}
-		}
-	}
 
-	rest()
+	synctest.Wait()
 	expect("list", i.GetStore().List(), first)
-	rest()
 	got, _, err := i.GetIndexer().GetByKey("shop/app")
 	must(err)
 	expect("get", []any{got}, first)
 
-	rest()
 	second := first.DeepCopyObject().(client.Object)
 	second.SetLabels(map[string]string{"team": "till"})
 	source.Modify(second)
-	rest()
+	synctest.Wait()
 	for team, want := range map[string][]client.Object{"": nil, "till": {second}} {
 		got, err := i.GetIndexer().ByIndex("team", team)
 		must(err)
@@ -102,9 +94,32 @@ func follow(t *testing.T, kind runtime.Object, first client.Object) {
 
 	last := second.DeepCopyObject().(client.Object)
 	source.Delete(last)
-	rest()
+	synctest.Wait()
 	expect("after its deletion", i.GetStore().List())
 	expect("events", told, first, first, second, last)
+}
+
+func TestOnlyALongListStaysDecodedAndNotForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := sources.NewFakeControllerSource()
+		defer source.Shutdown()
+		source.Add(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "small", Name: "app"}})
+		for n := range longList {
+			source.Add(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "large", Name: fmt.Sprint("app", n)}})
+		}
+		i := NewInformer(source, &corev1.Service{}, 0, toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc})
+		go i.RunWithContext(t.Context())
+		synctest.Wait()
+		sameAfter := func(pause time.Duration, namespace string) bool {
+			before, _ := i.GetIndexer().ByIndex(toolscache.NamespaceIndex, namespace)
+			time.Sleep(pause)
+			after, _ := i.GetIndexer().ByIndex(toolscache.NamespaceIndex, namespace)
+			return slices.Contains(after, before[0])
+		}
+		if small, soon, later := sameAfter(0, "small"), sameAfter(sweepEvery, "large"), sameAfter(3*sweepEvery, "large"); small || !soon || later {
+			t.Errorf("still decoded: a short list %v, a long one %v, and the same unread %v", small, soon, later)
+		}
+	})
 }
 
 func TestADeletionThatTheWatchMissedHasTheObject(t *testing.T) {
@@ -112,7 +127,6 @@ func TestADeletionThatTheWatchMissedHasTheObject(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	held.sweep()
 	if got := unpack(toolscache.DeletedFinalStateUnknown{Obj: held}).(toolscache.DeletedFinalStateUnknown); got.Obj.(*corev1.Service).Name != "app" {
 		t.Errorf("got %+v", got)
 	}

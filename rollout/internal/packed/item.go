@@ -15,13 +15,13 @@ import (
 
 // item is one version of one object.
 type item struct {
-	namespace, name, version string
-	encoded                  []byte
+	// The four are cut from one string. Small ones that stayed would each keep a span of the heap in use.
+	namespace, name, version, encoded string
 	// kind is an empty object to decode into a copy of.
 	kind runtime.Object
-	// decoded is dropped by the first sweep that finds the item unused since the one before.
-	decoded atomic.Pointer[runtime.Object]
-	used    atomic.Bool
+	// kept is dropped by the first sweep that finds the item unused since the one before.
+	kept atomic.Pointer[runtime.Object]
+	used atomic.Bool
 }
 
 // message is a built-in kind's protobuf form, which is half the size of its JSON and much faster to read.
@@ -45,8 +45,13 @@ func pack(obj client.Object, kind runtime.Object) (*item, error) {
 		encode = m.Marshal
 	}
 	encoded, err := encode()
-	it := &item{namespace: obj.GetNamespace(), name: obj.GetName(), version: obj.GetResourceVersion(), encoded: encoded, kind: kind}
-	it.decoded.Store(new(runtime.Object(obj)))
+	rest := obj.GetNamespace() + obj.GetName() + obj.GetResourceVersion() + string(encoded)
+	cut := func(like string) (part string) {
+		part, rest = rest[:len(like)], rest[len(like):]
+		return part
+	}
+	it := &item{namespace: cut(obj.GetNamespace()), name: cut(obj.GetName()), version: cut(obj.GetResourceVersion()), kind: kind}
+	it.encoded = rest
 	return it, err
 }
 
@@ -56,8 +61,7 @@ func (it *item) GetObjectMeta() metav1.Object {
 }
 
 func (it *item) object() runtime.Object {
-	it.used.Store(true)
-	if obj := it.decoded.Load(); obj != nil {
+	if obj := it.kept.Load(); obj != nil {
 		return *obj
 	}
 	obj := it.kind.DeepCopyObject()
@@ -65,17 +69,22 @@ func (it *item) object() runtime.Object {
 	if m, ok := asMessage(obj); ok {
 		decode = m.Unmarshal
 	}
-	if err := decode(it.encoded); err != nil {
+	if err := decode([]byte(it.encoded)); err != nil {
 		// Going on without the object would pass it off as deleted.
 		panic(fmt.Sprintf("the cache cannot read back its %T %s/%s: %v", obj, it.namespace, it.name, err))
 	}
-	it.decoded.Store(&obj)
 	return obj
+}
+
+func (it *item) keep() {
+	if it.used.Store(true); it.kept.Load() == nil {
+		it.kept.Store(new(it.object()))
+	}
 }
 
 func (it *item) sweep() {
 	if !it.used.Swap(false) {
-		it.decoded.Store(nil)
+		it.kept.Store(nil)
 	}
 }
 
@@ -93,6 +102,9 @@ func unpack(held any) any {
 
 func unpackAll(held []any) []any {
 	for i := range held {
+		if len(held) >= longList {
+			held[i].(*item).keep()
+		}
 		held[i] = unpack(held[i])
 	}
 	return held
