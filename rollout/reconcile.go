@@ -20,7 +20,7 @@ import (
 	"github.com/perch-delivery/perch/rollout/internal/decide"
 )
 
-// reconciler works on one policy at a time, and is the only writer of that policy's traffic and pods.
+// reconciler works on one policy at a time, and but for a retreat is the only writer of that policy's traffic and pods.
 type reconciler struct {
 	// client reads from the cache; live does not.
 	client    client.Client
@@ -60,8 +60,8 @@ const (
 
 // Reconcile makes one pass over a policy.
 func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	if run, failed := r.judges.Failed(req.NamespacedName); failed && !r.retreat(ctx, req.NamespacedName, run) {
-		defer r.way.claim(ctx, req.NamespacedName)() // This pass may be the one that takes the traffic away.
+	if r.way.claimed(req.NamespacedName) {
+		defer r.way.release(req.NamespacedName)
 	}
 	_, doubted := r.doubted.LoadAndDelete(req.NamespacedName)
 	plan, err := r.plan(ctx, req.NamespacedName, doubted)
@@ -117,6 +117,7 @@ func (r *reconciler) plan(ctx context.Context, key types.NamespacedName, doubted
 // leave forgets a policy that is another shard's.
 func (r *reconciler) leave(_ context.Context, req reconcile.Request) {
 	r.judges.Forget(req.NamespacedName)
+	r.way.release(req.NamespacedName)
 	r.doubted.Delete(req.NamespacedName)
 	r.turns.forget(req.NamespacedName)
 	r.noteRefusal(req.NamespacedName, nil)

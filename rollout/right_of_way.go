@@ -1,48 +1,51 @@
 package rollout
 
 import (
-	"context"
-	"maps"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// yieldAtMost keeps one slow rollback from stopping everything else.
-const yieldAtMost = 200 * time.Millisecond
+// yieldFor outlasts a rollback's writes, and spans the other verdicts of the same scrape.
+const yieldFor = 200 * time.Millisecond
 
-// rightOfWay has other passes pause while one takes a failed candidate's traffic away, since they all share the API server.
+// rightOfWay has passes pause while a failed candidate's traffic is taken away, since they all share the API server.
 type rightOfWay struct {
-	mu     sync.Mutex
-	claims map[types.NamespacedName]context.Context
+	mu    sync.Mutex
+	until time.Time
+	// urgent holds the policies whose failed candidate may still have traffic.
+	urgent map[types.NamespacedName]bool
 }
 
-func (w *rightOfWay) claim(ctx context.Context, policy types.NamespacedName) (release func()) {
-	lasting, end := context.WithTimeout(ctx, yieldAtMost)
+func (w *rightOfWay) claim(policy types.NamespacedName) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.claims == nil {
-		w.claims = map[types.NamespacedName]context.Context{}
+	if w.urgent == nil {
+		w.urgent = map[types.NamespacedName]bool{}
 	}
-	w.claims[policy] = lasting
-	return func() {
-		end()
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.claims, policy)
-	}
+	w.urgent[policy], w.until = true, time.Now().Add(yieldFor)
 }
 
-// yield waits for the claims that stand now, unless one is the policy's own.
+func (w *rightOfWay) claimed(policy types.NamespacedName) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.urgent[policy]
+}
+
+// release has a policy's passes pause with the others again.
+func (w *rightOfWay) release(policy types.NamespacedName) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.urgent, policy)
+}
+
+// yield waits out the pause as it stands now, unless the policy is urgent.
 func (w *rightOfWay) yield(policy types.NamespacedName) {
 	w.mu.Lock()
-	claims := maps.Clone(w.claims)
+	until, urgent := w.until, w.urgent[policy]
 	w.mu.Unlock()
-	if claims[policy] != nil {
-		return
-	}
-	for _, claim := range claims {
-		<-claim.Done()
+	if !urgent {
+		time.Sleep(time.Until(until))
 	}
 }

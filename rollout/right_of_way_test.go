@@ -16,13 +16,15 @@ func TestPassesYieldToARollbackButNotForLong(t *testing.T) {
 				t.Errorf("%s: waited %s, want %s", what, time.Since(began), want)
 			}
 		}
-		time.AfterFunc(30*time.Millisecond, way.claim(t.Context(), failed))
-		waits("for a rollback", 30*time.Millisecond, func() { way.yield(healthy) })
-		synctest.Wait()
-		defer way.claim(t.Context(), failed)()
-		defer way.claim(t.Context(), alsoFailed)()
+		waits("with no rollback", 0, func() { way.yield(healthy) })
+		way.claim(failed)
+		way.claim(alsoFailed)
 		waits("another rollback", 0, func() { way.yield(alsoFailed) })
-		waits("for rollbacks that hang", yieldAtMost, func() { way.yield(healthy) })
+		waits("for rollbacks that hang", yieldFor, func() { way.yield(healthy) })
 		waits("for the same ones again", 0, func() { way.yield(healthy) })
+		way.claim(alsoFailed)
+		waits("a rollback that is taking long", 0, func() { way.yield(failed) })
+		way.release(failed)
+		waits("one whose traffic is back", yieldFor, func() { way.yield(failed) })
 	})
 }

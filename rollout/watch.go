@@ -53,13 +53,14 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 	r := &reconciler{
 		client: mgr.GetClient(), live: mgr.GetAPIReader(), clientset: clientset, events: mgr.GetEventRecorder("perch"),
 		clock: now, scope: scope, watchesBack: watchesBack, routeKinds: kinds, refusals: map[types.NamespacedName]refusal{},
-		judges: judge.NewPool(mgr.GetClient(), mgr.GetAPIReader(), options.Namespace, now, func(policy types.NamespacedName) {
-			select {
-			case judged <- event.GenericEvent{Object: &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: policy.Namespace, Name: policy.Name}}}:
-			case <-ctx.Done():
-			}
-		}),
 	}
+	r.judges = judge.NewPool(mgr.GetClient(), mgr.GetAPIReader(), options.Namespace, now, func(policy types.NamespacedName) {
+		r.retreat(ctx, policy) // Not in the queue, where it could wait for a worker or for the policy's own pass.
+		select {
+		case judged <- event.GenericEvent{Object: &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: policy.Namespace, Name: policy.Name}}}:
+		case <-ctx.Done():
+		}
+	})
 	r.judges.ShareQueries(!options.SeparateQueries)
 	r.judges.Guard(guard)
 	each := handler.EnqueueRequestsFromMapFunc

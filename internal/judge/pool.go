@@ -141,10 +141,10 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 			telemetry.CountRead(request.Analysis.Source, result.Verdict != Unavailable)
 		}
 		if result != nil && ctx.Err() == nil && p.publish(e, request, *result) {
-			p.notify(run)
 			if result.Verdict == Fail {
 				log.Log.Info("The candidate has failed", "namespace", run.Namespace, "name", run.Name, "reason", result.Reason, "at", result.At)
 			}
+			p.notify(run)
 		}
 		timer := p.clock.NewTimer(wait)
 		select {

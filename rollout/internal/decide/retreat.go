@@ -7,7 +7,7 @@ import (
 )
 
 // Retreat takes the candidate of a run that the analysis has failed out of its routes. Requests are failing, so this
-// comes before the pass that records the verdict, and its World may be from a cache and have no pods.
+// does not wait for the pass that records the verdict, and its World may be from a cache and have no pods.
 //
 // That is safe since it only restores the user's own rules, which lead to stable. If the verdict does
 // not follow, as after a crash, the next pass gives the step its weight again and the run is judged on.
