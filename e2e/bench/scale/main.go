@@ -8,7 +8,10 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,7 +63,7 @@ func measureAll(ctx context.Context, s settings, sizes []string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	binary, err := rig.Build(ctx, dir)
+	binary, err := buildAsShipped(ctx, dir)
 	if err != nil {
 		return err
 	}
@@ -78,6 +81,17 @@ func measureAll(ctx context.Context, s settings, sizes []string) error {
 		return fmt.Errorf("targets missed: %s", strings.Join(r.missed, "; "))
 	}
 	return nil
+}
+
+// buildAsShipped builds the image's program. With cgo it would link Go's plugin support, which makes it a third larger.
+func buildAsShipped(ctx context.Context, dir string) (string, error) {
+	out, err := exec.CommandContext(ctx, "make", "-C", rig.Root(), "dist", "DIST="+dir, "PLATFORMS=linux/"+runtime.GOARCH).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("building perch: %w\n%s", err, out)
+	}
+	// An image's file is a copy too. The linker's own is cached in blocks of megabytes, each of which a first touch makes resident.
+	binary := filepath.Join(dir, "perch")
+	return binary, exec.CommandContext(ctx, "cp", filepath.Join(dir, "linux-"+runtime.GOARCH, "perch"), binary).Run()
 }
 
 // bench is one size in one lab.
