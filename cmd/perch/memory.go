@@ -18,6 +18,7 @@ const (
 
 // spareMemory hands back what a burst of work has left, once it is over. Go would keep that as room for the next.
 func spareMemory(ctx context.Context) {
+	unmapProgram()
 	if os.Getenv("GOGC") != "" {
 		return
 	}
