@@ -18,6 +18,8 @@ const (
 	shareGap = 50 * time.Millisecond
 	// maxSharers bounds a shared query's patterns and its answer.
 	maxSharers = 25
+	// Batches that are due together leave in so many waves, a gap apart. At once, they would take every core of both sides.
+	waves = 4
 )
 
 // Sharing returns a client whose Readers join reads that fall together into one query, as many runs'
@@ -118,11 +120,11 @@ func (s *sharing) leave(ctx context.Context, l *lane) {
 	batches := l.waiting
 	l.waiting = nil
 	s.mu.Unlock()
-	for _, b := range batches {
-		go func() {
+	for i, b := range batches {
+		time.AfterFunc(time.Duration(i%waves)*s.gap, func() {
 			defer close(b.done)
 			b.answers, b.err = s.ask(ctx, b.spans)
-		}()
+		})
 	}
 }
 
