@@ -63,6 +63,8 @@ type history struct {
 	alerter                                   alerter
 	downUntil, blindUntil, channelLockedUntil time.Time
 	scaledAt, emptyAt, resetAt, twoVersionsAt time.Time
+	// thinnedAt is the last scale down to the Deployment's maxUnavailable.
+	thinnedAt time.Time
 
 	lastPromoted              string
 	images                    []string

@@ -147,8 +147,7 @@ func (h *history) checkTick() {
 func (h *history) checkRequests(service string) {
 	pods := h.network.gateway[0].pods[service]
 	// A Deployment that is scaled down to its maxUnavailable in mid-rollout may stop its last pod, with or without Perch.
-	allowed := service == name && h.recently(h.scaledAt) && workload.Replicas(h.deployment) <= workload.MaxUnavailable(h.deployment) &&
-		h.recently(h.twoVersionsAt)
+	allowed := service == name && h.recently(h.thinnedAt) && h.recently(h.twoVersionsAt)
 	if len(pods) == 0 && !allowed {
 		h.fail("requests go to Service %s, which has no endpoints", service)
 	}

@@ -93,6 +93,9 @@ func (h *history) scaleTo(replicas int32) {
 		h.emptyAt = h.now
 	}
 	edit(h, h.deployment, func(d *appsv1.Deployment) { d.Spec.Replicas = &replicas; d.Generation++ })
+	if replicas <= workload.MaxUnavailable(h.deployment) {
+		h.thinnedAt = h.now
+	}
 }
 
 // reapply forces the user's Service and route back, as Flux and Argo CD do. The webhook that keeps the edits fails open.
