@@ -20,15 +20,12 @@ const (
 
 // NewInformer is toolscache.NewSharedIndexInformer with packed objects, which neither handlers nor readers see.
 func NewInformer(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-	i := informer{toolscache.NewSharedIndexInformer(source, kind, resync, unpacking(indexers)), kind}
+	i := informer{toolscache.NewSharedIndexInformer(source, kind, resync, unpacking(indexers))}
 	_ = i.SetTransform(nil) // It fails only once the informer has started.
 	return i
 }
 
-type informer struct {
-	toolscache.SharedIndexInformer
-	kind runtime.Object
-}
+type informer struct{ toolscache.SharedIndexInformer }
 
 func (i informer) SetTransform(transform toolscache.TransformFunc) error {
 	return i.SharedIndexInformer.SetTransform(func(held any) (_ any, err error) {
@@ -40,7 +37,7 @@ func (i informer) SetTransform(transform toolscache.TransformFunc) error {
 				return nil, err
 			}
 		}
-		return pack(held.(client.Object), i.kind)
+		return pack(held.(client.Object)), nil
 	})
 }
 

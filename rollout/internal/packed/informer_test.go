@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
 	sources "k8s.io/client-go/tools/cache/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,6 +32,9 @@ func TestReadersAndHandlersSeeEachKindAsItWasSent(t *testing.T) {
 		"policy": {&config.RolloutPolicy{}, &config.RolloutPolicy{Status: config.RolloutPolicyStatus{
 			Accepted: &config.Revision{Template: template}, Weight: 0.5, Marks: []config.Mark{{At: metav1.NewMicroTime(time.UnixMicro(1_000_001))}},
 		}}},
+		"a policy whose JSON does not parse": {&config.RolloutPolicy{}, &config.RolloutPolicy{
+			ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)},
+		}},
 		"route": {&unstructured.Unstructured{Object: route}, &unstructured.Unstructured{Object: map[string]any{
 			"apiVersion": route["apiVersion"], "kind": route["kind"], "spec": map[string]any{"weight": int64(1<<53 + 1), "path": "/<a>&"},
 		}}},
@@ -42,7 +44,7 @@ func TestReadersAndHandlersSeeEachKindAsItWasSent(t *testing.T) {
 }
 
 // follow takes an object through its life.
-func follow(t *testing.T, kind runtime.Object, first client.Object) {
+func follow(t *testing.T, kind, first client.Object) {
 	must := func(err error) {
 		if err != nil {
 			t.Fatal(err)
@@ -55,6 +57,7 @@ func follow(t *testing.T, kind runtime.Object, first client.Object) {
 	defer source.Shutdown()
 	source.Add(first)
 	i := NewInformer(source, kind, 0, toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc})
+	kind.SetAnnotations(map[string]string{"of": "another"}) // A read that starts an informer gives its own target as the kind.
 	must(i.AddIndexers(toolscache.Indexers{"team": func(obj any) ([]string, error) { return []string{obj.(client.Object).GetLabels()["team"]}, nil }}))
 	var told []any
 	_, err := i.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
@@ -123,10 +126,7 @@ func TestOnlyALongListStaysDecodedAndNotForLong(t *testing.T) {
 }
 
 func TestADeletionThatTheWatchMissedHasTheObject(t *testing.T) {
-	held, err := pack(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "app"}}, &corev1.Service{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	held := pack(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "app"}})
 	if got := unpack(toolscache.DeletedFinalStateUnknown{Obj: held}).(toolscache.DeletedFinalStateUnknown); got.Obj.(*corev1.Service).Name != "app" {
 		t.Errorf("got %+v", got)
 	}

@@ -2,7 +2,7 @@ package packed
 
 import (
 	"encoding/json"
-	"fmt"
+	"reflect"
 	"sync/atomic"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,11 +17,12 @@ import (
 type item struct {
 	// The four are cut from one string. Small ones that stayed would each keep a span of the heap in use.
 	namespace, name, version, encoded string
-	// kind is an empty object to decode into a copy of.
-	kind runtime.Object
+	kind                              reflect.Type
 	// kept is dropped by the first sweep that finds the item unused since the one before.
 	kept atomic.Pointer[runtime.Object]
 	used atomic.Bool
+	// whole is an object that would not read back, such as one with a date that is past the year 9999 in UTC.
+	whole runtime.Object
 }
 
 // message is a built-in kind's protobuf form, which is half the size of its JSON and much faster to read.
@@ -39,7 +40,7 @@ func asMessage(obj runtime.Object) (message, bool) {
 	return nil, false
 }
 
-func pack(obj client.Object, kind runtime.Object) (*item, error) {
+func pack(obj client.Object) *item {
 	encode := func() ([]byte, error) { return json.Marshal(obj) }
 	if m, ok := asMessage(obj); ok {
 		encode = m.Marshal
@@ -50,9 +51,12 @@ func pack(obj client.Object, kind runtime.Object) (*item, error) {
 		part, rest = rest[:len(like)], rest[len(like):]
 		return part
 	}
-	it := &item{namespace: cut(obj.GetNamespace()), name: cut(obj.GetName()), version: cut(obj.GetResourceVersion()), kind: kind}
+	it := &item{namespace: cut(obj.GetNamespace()), name: cut(obj.GetName()), version: cut(obj.GetResourceVersion()), kind: reflect.TypeOf(obj).Elem()}
 	it.encoded = rest
-	return it, err
+	if _, unreadable := it.decode(); err != nil || unreadable != nil {
+		it.whole = obj
+	}
+	return it
 }
 
 // GetObjectMeta gives an informer all that it reads itself.
@@ -60,19 +64,22 @@ func (it *item) GetObjectMeta() metav1.Object {
 	return &metav1.ObjectMeta{Namespace: it.namespace, Name: it.name, ResourceVersion: it.version}
 }
 
+func (it *item) decode() (runtime.Object, error) {
+	obj := reflect.New(it.kind).Interface().(runtime.Object)
+	if m, ok := asMessage(obj); ok {
+		return obj, m.Unmarshal([]byte(it.encoded))
+	}
+	return obj, json.Unmarshal([]byte(it.encoded), obj)
+}
+
 func (it *item) object() runtime.Object {
+	if it.whole != nil {
+		return it.whole
+	}
 	if obj := it.kept.Load(); obj != nil {
 		return *obj
 	}
-	obj := it.kind.DeepCopyObject()
-	decode := func(data []byte) error { return json.Unmarshal(data, obj) }
-	if m, ok := asMessage(obj); ok {
-		decode = m.Unmarshal
-	}
-	if err := decode([]byte(it.encoded)); err != nil {
-		// Going on without the object would pass it off as deleted.
-		panic(fmt.Sprintf("the cache cannot read back its %T %s/%s: %v", obj, it.namespace, it.name, err))
-	}
+	obj, _ := it.decode() // Packing has tried it.
 	return obj
 }
 
