@@ -60,9 +60,11 @@ const (
 
 // Reconcile makes one pass over a policy.
 func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	if r.way.claimed(req.NamespacedName) {
-		defer r.way.release(req.NamespacedName)
+	urgent := r.way.claimed(req.NamespacedName)
+	if urgent {
+		r.way.pause()
 	}
+	_, failedBefore := r.judges.Failed(req.NamespacedName)
 	_, doubted := r.doubted.LoadAndDelete(req.NamespacedName)
 	plan, err := r.plan(ctx, req.NamespacedName, doubted)
 	if doubted && (err != nil || plan.Writes()) {
@@ -78,11 +80,16 @@ func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	}
 	if plan.Writes() {
 		r.way.yield(req.NamespacedName)
+		if _, failed := r.judges.Failed(req.NamespacedName); failed && !failedBefore {
+			return reconcile.Result{RequeueAfter: time.Millisecond}, nil // The plan may be to promote it.
+		}
 		if own, err := r.scope.Confirm(ctx, req.Namespace); !own {
 			return reconcile.Result{}, err // The namespace has just moved, and the cache is about to say so.
 		}
 	}
-	err = r.act(ctx, plan)
+	if err = r.act(ctx, plan); err == nil && urgent {
+		r.way.release(req.NamespacedName)
+	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return reconcile.Result{RequeueAfter: soon / 5}, nil
 	}

@@ -42,6 +42,7 @@ func (r *reconciler) restoreRoutes(ctx context.Context, key types.NamespacedName
 	if !plan.Writes() {
 		return false, nil
 	}
+	r.way.pause()
 	if own, err := r.scope.Confirm(ctx, key.Namespace); !own {
 		return false, err
 	}

@@ -24,7 +24,14 @@ func (w *rightOfWay) claim(policy types.NamespacedName) {
 	if w.urgent == nil {
 		w.urgent = map[types.NamespacedName]bool{}
 	}
-	w.urgent[policy], w.until = true, time.Now().Add(yieldFor)
+	w.urgent[policy] = true
+}
+
+// pause is for one that is about to act on its claim. Any sooner, those that pause could be holding the worker that it needs.
+func (w *rightOfWay) pause() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.until = time.Now().Add(yieldFor)
 }
 
 func (w *rightOfWay) claimed(policy types.NamespacedName) bool {

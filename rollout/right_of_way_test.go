@@ -16,13 +16,14 @@ func TestPassesYieldToARollbackButNotForLong(t *testing.T) {
 				t.Errorf("%s: waited %s, want %s", what, time.Since(began), want)
 			}
 		}
-		waits("with no rollback", 0, func() { way.yield(healthy) })
 		way.claim(failed)
 		way.claim(alsoFailed)
+		waits("for rollbacks that have yet to start", 0, func() { way.yield(healthy) })
+		way.pause()
 		waits("another rollback", 0, func() { way.yield(alsoFailed) })
 		waits("for rollbacks that hang", yieldFor, func() { way.yield(healthy) })
 		waits("for the same ones again", 0, func() { way.yield(healthy) })
-		way.claim(alsoFailed)
+		way.pause()
 		waits("a rollback that is taking long", 0, func() { way.yield(failed) })
 		way.release(failed)
 		waits("one whose traffic is back", yieldFor, func() { way.yield(failed) })

@@ -12,5 +12,9 @@ import (
 // Anyone can name a Service. Without a grant, their route must not be able to hold up its releases.
 func (w *World) Concerns(route *unstructured.Unstructured) bool {
 	d := decision{World: w, policy: w.Policy}
-	return d.granted(route, w.Spec().Service) || slices.Contains(traffic.Editors(route), w.key())
+	return d.granted(route, w.Spec().Service) || w.edited(route)
+}
+
+func (w *World) edited(route *unstructured.Unstructured) bool {
+	return slices.Contains(traffic.Editors(route), w.key())
 }

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/perch-delivery/perch/config"
@@ -27,6 +28,10 @@ func (d *decision) progress() {
 	d.recheck(idleLook)
 	d.followPods()
 	pinned, shifted, err := d.serve()
+	if !shifted && !slices.ContainsFunc(d.Routes, d.edited) {
+		// A retreat whose verdict was lost, or a reset, has left the candidate idle. That says nothing for it.
+		d.unmark(markShifted)
+	}
 	switch {
 	case failed:
 	case workload.Replicas(d.dep) == 0:

@@ -10,7 +10,7 @@ import (
 // does not wait for the pass that records the verdict, and its World may be from a cache and have no pods.
 //
 // That is safe since it only restores the user's own rules, which lead to stable. If the verdict does
-// not follow, as after a crash, the next pass gives the step its weight again and the run is judged on.
+// not follow, as after a crash, the next pass starts the step again.
 func Retreat(w *World, failed types.UID) Plan {
 	run := w.Run()
 	if run == nil || run.UID != failed || run.Status.Verdict != nil || run.Spec.Promote {

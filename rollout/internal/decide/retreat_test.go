@@ -2,36 +2,45 @@ package decide
 
 import (
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/judge"
 	"github.com/perch-delivery/perch/internal/stamp"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 	"github.com/perch-delivery/perch/traffic"
 )
 
-// midRun is a run whose candidate has a tenth of the traffic, as the cache has it.
+// midRun is a run whose candidate has a tenth of the traffic, in its only step.
 func midRun(t *testing.T) *World {
 	t.Helper()
 	app := metav1.ObjectMeta{Namespace: "shop", Name: "app", UID: "app", Labels: map[string]string{stamp.Policy: "app"}}
-	spec := config.RolloutPolicySpec{Service: "app", Workload: &config.Workload{Name: "app"}}.WithDefaults()
-	d, stable := appsv1.Deployment{ObjectMeta: app}, appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: "app-stable"}}
+	spec := config.RolloutPolicySpec{Service: "app", Workload: &config.Workload{Name: "app"}, Canary: &config.Canary{Steps: []config.Step{{Weight: new(10.0)}}}}.WithDefaults()
+	d := appsv1.Deployment{ObjectMeta: app}
+	workload.Hold(&d)
+	d.Spec.Template.Spec.Containers = []corev1.Container{{Image: "v2"}}
+	stable := appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: "app-stable", UID: "stable"}, Status: appsv1.ReplicaSetStatus{AvailableReplicas: 1}}
 	workload.HandTo(&stable, &d, nil)
-	stable.Status.AvailableReplicas = 1
+	candidate := appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: "app-candidate", UID: "candidate", Labels: app.Labels}}
+	pod := corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}}
+	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(&candidate, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))}
 	route := &unstructured.Unstructured{Object: map[string]any{"kind": "HTTPRoute", "metadata": map[string]any{"namespace": "shop", "name": "app"},
 		"spec": map[string]any{"rules": []any{map[string]any{"backendRefs": []any{map[string]any{"name": "app", "weight": int64(1)}}}}}}}
 	if _, err := traffic.Shift(route, traffic.Split{Namespace: "shop", Policy: "app", Service: "app", Twin: "app-candidate", Weight: 10}); err != nil {
 		t.Fatal(err)
 	}
 	return &World{
-		Policy: &config.RolloutPolicy{ObjectMeta: app, Spec: spec, Status: config.RolloutPolicyStatus{Accepted: &config.Revision{ReplicaSet: stable.Name}}},
+		Policy: &config.RolloutPolicy{ObjectMeta: app, Spec: spec, Status: config.RolloutPolicyStatus{Workload: spec.Workload, Accepted: &config.Revision{ReplicaSet: stable.Name}}},
 		Runs: []config.RolloutRun{{
-			ObjectMeta: metav1.ObjectMeta{UID: "run", Finalizers: []string{stamp.Finalizer}}, Spec: config.RolloutRunSpec{Policy: spec},
+			ObjectMeta: metav1.ObjectMeta{UID: "run", Finalizers: []string{stamp.Finalizer}},
+			Spec:       config.RolloutRunSpec{Policy: spec, Candidate: config.Revision{ReplicaSet: candidate.Name, Template: d.Spec.Template}},
 		}},
-		Deployments: []appsv1.Deployment{d}, ReplicaSets: []appsv1.ReplicaSet{stable}, Routes: []*unstructured.Unstructured{route},
+		Deployments: []appsv1.Deployment{d}, ReplicaSets: []appsv1.ReplicaSet{stable, candidate}, Pods: []corev1.Pod{pod}, Routes: []*unstructured.Unstructured{route},
 	}
 }
 
@@ -58,6 +67,25 @@ func TestNoRetreatWhereNoRollbackWouldFollow(t *testing.T) {
 		w := midRun(t)
 		if change(w); Retreat(w, "run").Writes() {
 			t.Errorf("%s: it retreats", name)
+		}
+	}
+}
+
+func TestAStepStartsOverIfItsRetreatWasNotRecorded(t *testing.T) {
+	for _, retreated := range []bool{false, true} {
+		w := midRun(t)
+		w.Now = time.Date(2026, 1, 5, 9, 0, 0, 0, time.UTC)
+		longAgo := metav1.NewMicroTime(w.Now.Add(-time.Hour))
+		w.Runs[0].Status = config.RolloutRunStatus{
+			Phase: config.PhaseProgressing, Step: 1, ServingStep: 1, Weight: 10,
+			Steps: []config.StepStatus{{StartedAt: &longAgo}}, Marks: []config.Mark{{Name: string(markShifted), At: longAgo}},
+		}
+		if retreated {
+			w.Routes[0] = Retreat(w, "run").Actions[0].Object.(*unstructured.Unstructured)
+		}
+		w.Judgement = judge.Result{Verdict: judge.Pass, Step: 1}
+		if status := Decide(w).Run.Status; (status.Verdict == nil) != retreated || !retreated && status.Verdict.Outcome != config.PhasePromoted {
+			t.Errorf("retreated = %v: the run is %s: %s", retreated, status.Phase, status.Message)
 		}
 	}
 }

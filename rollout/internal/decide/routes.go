@@ -118,7 +118,7 @@ func (d *decision) stepProblem(number int, step steps.Step, routes []*unstructur
 		if _, err := traffic.Shift(trial, d.split(step)); err != nil {
 			return unfit("RouteTooLarge", "step %d does not fit in %v", number, err)
 		}
-		if !slices.Contains(traffic.Editors(trial), d.key()) {
+		if !d.edited(trial) {
 			continue
 		}
 		applies = true
