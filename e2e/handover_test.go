@@ -48,3 +48,23 @@ func TestKubectlUndoDuringTheHandOver(t *testing.T) {
 	s.restsOn("v1")
 	s.noRequestFailed()
 }
+
+// The Deployment stays paused while the candidate drains, and so would not start the version that it has gone back to.
+func TestRevertAfterStableWasDeleted(t *testing.T) {
+	s := newScenario(t)
+	s.steps(timed(25, time.Second), gated(50))
+	s.policy.Spec.Timing.Drain = config.NewDuration(time.Hour)
+	s.Deployment.Spec.RevisionHistoryLimit = new(int32(0))
+	s.start()
+	s.setImage("v2")
+	s.waitReason(1, config.ReasonAwaitingApproval)
+	s.kubectl("scale", "deployment/checkout", "--replicas=0")
+	s.eventually("every pod and stable's ReplicaSet to go", func() bool {
+		return len(s.livePods()) == 0 && len(list(s, &appsv1.ReplicaSetList{}).Items) == 1
+	})
+	s.setImage("v1")
+	s.waitReason(1, "Draining")
+	s.kubectl("scale", "deployment/checkout", "--replicas=2")
+	s.waitPods("v1")
+	equal(s, "phase", s.run(1).Status.Phase, config.PhaseSuperseding)
+}

@@ -1,7 +1,12 @@
 package e2e
 
 import (
+	"fmt"
+	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
 )
@@ -20,4 +25,41 @@ func TestKilledInMidRollback(t *testing.T) {
 	s.heldOn("v1")
 	equal(s, "runs", len(s.runs()), 1)
 	s.noRequestFailed()
+}
+
+func TestKilledBetweenTheRoutesAndTheVerdict(t *testing.T) {
+	s := newSerialScenario(t)
+	s.startHeldAt(50)
+	noVerdicts := fmt.Sprintf(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: [perch.delivery], apiVersions: ["*"], operations: [UPDATE], resources: [rolloutruns/status]}]
+  validations: [{expression: "!has(object.status.verdict)", message: no verdicts}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}
+`, s.namespace)
+	s.pipe(noVerdicts, "apply", "-f", "-")
+	s.eventually("verdicts to be refused", func() bool {
+		run := s.run(1)
+		run.Status.Verdict = &config.Verdict{Outcome: config.PhaseRolledBack, At: metav1.NowMicro()}
+		return strings.Contains(fmt.Sprint(cluster.Client.Status().Update(s.ctx, run, client.DryRunAll)), "no verdicts")
+	})
+	s.override("v2", "errors50")
+	s.eventually("the candidate to leave the route", func() bool { return len(s.getRoute("checkout").Spec.Rules[0].BackendRefs) == 1 })
+	controller.Kill()
+	equal(s, "phase at the crash", s.run(1).Status.Phase, config.PhaseProgressing)
+
+	// Only what Prometheus has recorded can fail it now.
+	s.override("v2", "")
+	s.pipe(noVerdicts, "delete", "-f", "-")
+	s.must(controller.Restart(s.ctx))
+	equal(s, "check", s.waitPhase(1, config.PhaseRolledBack).Status.Verdict.Check, "compare.errors")
+	s.heldOn("v1")
 }
