@@ -90,10 +90,15 @@ func (r *reconciler) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if err = r.act(ctx, plan); err == nil && urgent {
 		r.way.release(req.NamespacedName)
 	}
+	return r.nextPass(req.NamespacedName, plan, err)
+}
+
+// nextPass says when to look again, given how acting on a plan went.
+func (r *reconciler) nextPass(policy types.NamespacedName, plan decide.Plan, err error) (reconcile.Result, error) {
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return reconcile.Result{RequeueAfter: soon / 5}, nil
 	}
-	recovered := r.noteRefusal(req.NamespacedName, err)
+	recovered := r.noteRefusal(policy, err)
 	switch {
 	case err != nil:
 		return reconcile.Result{}, err
