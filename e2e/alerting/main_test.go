@@ -11,7 +11,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -53,9 +52,8 @@ func run(m *testing.M) (err error) {
 		return err
 	}
 	defer cluster.Stop()
-	binary = filepath.Join(filepath.Dir(cluster.Kubeconfig), "perch")
-	if out, err := exec.Command("go", "build", "-o", binary, "../../cmd/perch").CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, out)
+	if binary, err = rig.Build(context.Background(), filepath.Dir(cluster.Kubeconfig)); err != nil {
+		return err
 	}
 	for i := range replicas {
 		if replicas[i], err = startReplica(i); err != nil {

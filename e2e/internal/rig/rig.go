@@ -24,7 +24,8 @@ const Namespace = "perch-system"
 // Build compiles perch into dir, and returns its path. It works from anywhere in the module.
 func Build(ctx context.Context, dir string) (string, error) {
 	path := filepath.Join(dir, "perch")
-	if out, err := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/perch-delivery/perch/cmd/perch").CombinedOutput(); err != nil {
+	// A debugger's tables are most of the time to link. Stack traces and profiles do not need them.
+	if out, err := exec.CommandContext(ctx, "go", "build", "-ldflags=-w", "-o", path, "github.com/perch-delivery/perch/cmd/perch").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building perch: %w\n%s", err, out)
 	}
 	return path, nil
