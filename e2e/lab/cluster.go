@@ -63,6 +63,7 @@ type Cluster struct {
 
 	mu       sync.Mutex
 	cleanups []func()
+	programs []*Process // the lab's own
 	tcpTaken int
 }
 
@@ -177,7 +178,13 @@ func (c *Cluster) launch(ctx context.Context, name string, args ...string) (*Pro
 	if err != nil {
 		return nil, err
 	}
-	return c.Run(Command{Name: name, Path: path, Args: args, Env: []string{"GOGC=300"}})
+	p, err := c.Run(Command{Name: name, Path: path, Args: args, Env: []string{"GOGC=300"}})
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.programs = append(c.programs, p)
+	}
+	return p, err
 }
 
 // await tries check until it passes. It fails early if p, when there is one, ends.

@@ -58,8 +58,10 @@ func (b *bench) measureAdmission(ctx context.Context, length time.Duration) erro
 
 	var mu sync.Mutex
 	took := map[string]latencies{}
+	var late latencies
 	group, ctx := errgroup.WithContext(ctx)
 	for i, began := 0, time.Now(); time.Since(began) < length && sleep(ctx, time.Until(began.Add(time.Duration(i)*reviewEvery))) == nil; i++ {
+		late = append(late, time.Since(began)-time.Duration(i)*reviewEvery)
 		group.Go(func() error {
 			r, sent := reviews[i%len(reviews)], time.Now()
 			err := ask(ctx, caller, urls[r.webhook], r.body)
@@ -74,6 +76,7 @@ func (b *bench) measureAdmission(ctx context.Context, length time.Duration) erro
 	}
 	b.latency("admission: hold, of a dry run", took["hold"], 20*time.Millisecond)
 	b.latency("admission: keep, of a Service or route", took["keep"], 20*time.Millisecond)
+	b.figure("the machine's delay in waking the caller", "%s", late)
 	return nil
 }
 

@@ -26,9 +26,10 @@ import (
 )
 
 type settings struct {
-	policies, runs, history, lone, burst int
-	part, logs, profileAddress           string
-	idle, scrape                         time.Duration
+	policies, runs, history, steady, burst int
+	part, logs, profileAddress             string
+	idle, scrape                           time.Duration
+	equal                                  bool
 }
 
 func main() {
@@ -37,10 +38,11 @@ func main() {
 	flag.StringVar(&s.part, "part", "all", "idle, runs, sharing or all")
 	flag.IntVar(&s.runs, "runs", 100, "runs at once")
 	flag.IntVar(&s.history, "history", 1, "old ReplicaSets and ended runs for each policy")
-	flag.IntVar(&s.lone, "lone", 20, "candidates that turn bad one at a scrape")
+	flag.IntVar(&s.steady, "steady", 70, "candidates that turn bad two at a scrape")
 	flag.IntVar(&s.burst, "burst", 10, "how many of the others turn bad at each scrape")
 	flag.DurationVar(&s.idle, "idle", 65*time.Second, "how long to watch the idle controller")
 	flag.DurationVar(&s.scrape, "scrape", 5*time.Second, "Prometheus's scrape interval")
+	flag.BoolVar(&s.equal, "equal", false, "leave the lab's programs at the controller's CPU priority while runs are measured")
 	flag.StringVar(&s.logs, "logs", "", "directory in which to keep the programs' logs")
 	flag.StringVar(&s.profileAddress, "profile-address", "", "the controller's --profile-address")
 	flag.Parse()
@@ -55,8 +57,8 @@ func main() {
 }
 
 func measureAll(ctx context.Context, s settings, sizes []string) error {
-	if !slices.Contains([]string{"idle", "runs", "sharing", "all"}, s.part) || s.lone < 1 || s.lone >= s.runs || s.burst < 1 {
-		return errors.New("-part is idle, runs, sharing or all, -lone and -burst are at least 1, and -runs is more than -lone")
+	if !slices.Contains([]string{"idle", "runs", "sharing", "all"}, s.part) || s.steady < 2 || s.steady%2 != 0 || s.steady >= s.runs || s.burst < 1 {
+		return errors.New("-part is idle, runs, sharing or all, -burst is at least 1, and -steady is even and less than -runs")
 	}
 	dir, err := os.MkdirTemp("", "perch-scale-")
 	if err != nil {

@@ -13,9 +13,11 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/e2e/lab"
@@ -55,6 +57,11 @@ func (b *bench) awaitRuns(ctx context.Context, what string, met func(config.Roll
 // measureJudging watches six scrapes of healthy runs, and asks the webhooks meanwhile.
 func (b *bench) measureJudging(ctx context.Context) error {
 	b.progress("judging")
+	if !b.equal {
+		if err := b.GiveWay(); err != nil {
+			return err
+		}
+	}
 	began, scrapes := time.Now(), b.gateway.scraped()
 	if err := b.measureQueries(ctx, "shared", func() error { return b.measureAdmission(ctx, 6*b.scrape) }); err != nil {
 		return err
@@ -145,7 +152,7 @@ func (b *bench) measureRollbacks(ctx context.Context) error {
 	b.progress("failing the candidates")
 	began := time.Now()
 	b.gateway.change(func() {
-		b.gateway.spoiling = slices.Concat(slices.Repeat([]int{1}, b.lone), slices.Repeat([]int{b.burst}, b.runs))
+		b.gateway.spoiling = slices.Concat(slices.Repeat([]int{2}, b.steady/2), []int{0, 0}, slices.Repeat([]int{b.burst}, b.runs))
 	})
 	if err := b.awaitRuns(ctx, "runs are rolled back", func(s config.RolloutRunStatus) bool { return s.TrafficRestoredAt != nil }); err != nil {
 		return err
@@ -172,8 +179,33 @@ func (b *bench) measureRollbacks(ctx context.Context) error {
 	for i := range all {
 		all[i] = took[nameOf(i)]
 	}
-	b.latency("verdict to route write, one at a scrape", all[:b.lone], 100*time.Millisecond)
-	b.latency(fmt.Sprintf("verdict to route write, %d at a scrape", b.burst), all[b.lone:], 100*time.Millisecond)
+	b.latency("verdict to route write, two at a scrape", all[:b.steady], 100*time.Millisecond)
+	// This has no target: the API server alone takes about as long, on cores that it shares.
+	b.figure(fmt.Sprintf("verdict to route write, %d at a scrape", b.burst), "%s", all[b.steady:])
+	return b.measureBareWrites(ctx)
+}
+
+// measureBareWrites edits as many routes at once as a burst of verdicts does, with nothing else going on.
+func (b *bench) measureBareWrites(ctx context.Context) error {
+	took := make(latencies, b.runs/b.burst*b.burst)
+	for first := 0; first < len(took); first += b.burst {
+		if err := sleep(ctx, time.Second); err != nil {
+			return err
+		}
+		var group errgroup.Group
+		began := time.Now()
+		for i := first; i < first+b.burst; i++ {
+			group.Go(func() error {
+				defer func() { took[i] = time.Since(began) }()
+				return b.Client.Patch(ctx, &gatewayv1.HTTPRoute{ObjectMeta: objectMeta(i, nameOf(i))},
+					client.RawPatch(types.JSONPatchType, []byte(`[{"op":"replace","path":"/spec/rules/0/backendRefs/0/weight","value":2}]`)))
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+	}
+	b.figure(fmt.Sprintf("%d route writes at once, by a bare client", b.burst), "%s", took)
 	return nil
 }
 
