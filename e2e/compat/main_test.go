@@ -8,9 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/e2e/internal/rig"
 	"github.com/perch-delivery/perch/e2e/lab"
@@ -39,7 +36,6 @@ func newStage(t *testing.T) *stage {
 	if dir := os.Getenv("PERCH_LAB_LOGS"); dir != "" {
 		options.LogDir = filepath.Join(dir, t.Name())
 	}
-	log.SetLogger(logr.Discard()) // Or the second lab's client complains that there is none.
 	var err error
 	s.Binary, err = rig.Build(t.Context(), t.TempDir())
 	s.must(err)

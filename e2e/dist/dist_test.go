@@ -20,11 +20,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/e2e/internal/rig"
@@ -34,7 +32,6 @@ import (
 var release = flag.Bool("release", false, "build with the flags of a release, which share no build cache with other tests")
 
 func TestDistribution(t *testing.T) {
-	log.SetLogger(logr.Discard()) // With none, a client made after the builds prints a stack trace.
 	dist, clone := t.TempDir(), filepath.Join(t.TempDir(), "perch")
 	args := []string{"-C", rig.Root(), "dist", "DIST=" + dist}
 	if !*release {

@@ -13,8 +13,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/e2e/lab/internal/loopback"
 	"github.com/perch-delivery/perch/e2e/lab/internal/node"
@@ -78,6 +80,7 @@ type addresses struct {
 // Start brings a cluster up and returns once all of it works. ctx bounds the start, not the cluster's life: that ends
 // with Stop or with this process, and either way no program or file is left behind.
 func Start(ctx context.Context, options Options) (*Cluster, error) {
+	log.SetLogger(logr.Discard()) // With none, a client made after a long build or install prints a stack trace.
 	// All the cluster's programs are installed together, and the time that takes is not part of the limit below.
 	if _, err := Program(ctx, "etcd"); err != nil {
 		return nil, err

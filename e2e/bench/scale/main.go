@@ -18,9 +18,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/perch-delivery/perch/e2e/internal/rig"
 	"github.com/perch-delivery/perch/e2e/lab"
 )
@@ -46,7 +43,6 @@ func main() {
 	flag.StringVar(&s.logs, "logs", "", "directory in which to keep the programs' logs")
 	flag.StringVar(&s.profileAddress, "profile-address", "", "the controller's --profile-address")
 	flag.Parse()
-	log.SetLogger(logr.Discard()) // With none, a client made after a long build prints a stack trace.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := measureAll(ctx, s, strings.Split(*sizes, ","))
 	stop()
