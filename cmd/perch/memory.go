@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// gcPercent is half Go's default: most of the controller's heap is a cache that stays.
-	gcPercent = 50
+	// gcPercent is under Go's default, which leaves the cache spread over more pages. Much less, and collections delay admission.
+	gcPercent = 70
 	// The controller counts as quiet if it allocates less than quietBytes in quietFor.
 	quietFor, quietBytes = 5 * time.Second, 4 << 20
 )
