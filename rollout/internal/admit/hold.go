@@ -3,6 +3,7 @@ package admit
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -35,7 +36,7 @@ func (w *Webhooks) hold(ctx context.Context, req admission.Request) admission.Re
 		if workload.Held(after) && !stored.Spec.Paused {
 			workload.PausedField.Disown(after)
 		}
-		return patched(incoming, after)
+		return patchedDeployment(*incoming, *after)
 	}
 	var policy *config.RolloutPolicy
 	if dryRun(req) || !mayRelease(stored, incoming) {
@@ -55,11 +56,26 @@ func (w *Webhooks) hold(ctx context.Context, req admission.Request) admission.Re
 			return failed(err)
 		}
 	}
-	response := patched(incoming, after)
+	response := patchedDeployment(*incoming, *after)
 	if warning != "" {
 		response = response.WithWarnings(warning)
 	}
 	return response
+}
+
+// patchedDeployment leaves out of the comparison the bulky parts that did not change, which would be half of the hold's time.
+func patchedDeployment(before, after appsv1.Deployment) admission.Response {
+	dropIfEqual(&before.ManagedFields, &after.ManagedFields)
+	dropIfEqual(&before.Spec.Template, &after.Spec.Template)
+	dropIfEqual(&before.Status, &after.Status)
+	return patched(&before, &after)
+}
+
+func dropIfEqual[T any](a, b *T) {
+	if reflect.DeepEqual(a, b) {
+		var zero T
+		*a, *b = zero, zero
+	}
 }
 
 // mayRelease reports whether an update's fate depends on the accepted template. A cache may not yet have the last promotion's.

@@ -6,6 +6,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
@@ -43,5 +44,26 @@ func TestOnlyAnUpdateThatMayReleaseDependsOnTheAcceptedTemplate(t *testing.T) {
 	}
 	if fromCache == 0 {
 		t.Error("every update needs a live read")
+	}
+}
+
+func TestADeploymentsPatchIsThatOfTheWholeComparison(t *testing.T) {
+	before := &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "helm"}, {Manager: "kubectl"}}},
+		Spec:       appsv1.DeploymentSpec{Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{"a": "1", "b": "2"}}}},
+		Status:     appsv1.DeploymentStatus{Replicas: 2},
+	}
+	for path, edit := range map[string]func(*appsv1.Deployment){
+		"/spec/paused":                          func(d *appsv1.Deployment) { d.Spec.Paused = true },
+		"/spec/template/metadata/annotations/a": func(d *appsv1.Deployment) { delete(d.Spec.Template.Annotations, "a") },
+		"/metadata/managedFields/1":             func(d *appsv1.Deployment) { d.ManagedFields = d.ManagedFields[:1] },
+		"/status/replicas":                      func(d *appsv1.Deployment) { d.Status.Replicas = 3 },
+	} {
+		after := before.DeepCopy()
+		edit(after)
+		got, want := patchedDeployment(*before, *after).Patches, patched(before, after).Patches
+		if len(got) != 1 || got[0].Path != path || !equality.Semantic.DeepEqual(got, want) {
+			t.Errorf("an edit of %s gives the patch %v, want %v", path, got, want)
+		}
 	}
 }
