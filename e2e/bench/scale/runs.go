@@ -54,7 +54,7 @@ func (b *bench) awaitRuns(ctx context.Context, what string, met func(config.Roll
 	})
 }
 
-// measureJudging watches six scrapes of healthy runs, and asks the webhooks meanwhile.
+// measureJudging watches 18 scrapes of healthy runs, and asks the webhooks meanwhile.
 func (b *bench) measureJudging(ctx context.Context) error {
 	b.progress("judging")
 	if !b.equal {
@@ -63,7 +63,7 @@ func (b *bench) measureJudging(ctx context.Context) error {
 		}
 	}
 	began, scrapes := time.Now(), b.gateway.scraped()
-	if err := b.measureQueries(ctx, "shared", func() error { return b.measureAdmission(ctx, 6*b.scrape) }); err != nil {
+	if err := b.measureQueries(ctx, "shared", func() error { return b.measureAdmission(ctx, 18*b.scrape) }); err != nil {
 		return err
 	}
 	scrapes = b.gateway.scraped() - scrapes
