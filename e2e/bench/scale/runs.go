@@ -180,12 +180,12 @@ func (b *bench) measureRollbacks(ctx context.Context) error {
 		all[i] = took[nameOf(i)]
 	}
 	b.latency("verdict to route write, two at a scrape", all[:b.steady], 100*time.Millisecond)
-	// This has no target: the API server alone takes about as long, on cores that it shares.
+	// This has no target: as many plain writes take about as long, on cores that the API server shares.
 	b.figure(fmt.Sprintf("verdict to route write, %d at a scrape", b.burst), "%s", all[b.steady:])
 	return b.measureBareWrites(ctx)
 }
 
-// measureBareWrites edits as many routes at once as a burst of verdicts does, with nothing else going on.
+// measureBareWrites edits as many routes at once as a burst of verdicts does, with no verdict to act on.
 func (b *bench) measureBareWrites(ctx context.Context) error {
 	took := make(latencies, b.runs/b.burst*b.burst)
 	for first := 0; first < len(took); first += b.burst {
