@@ -80,11 +80,7 @@ func Shift(route *unstructured.Unstructured, split Split) (bool, error) {
 		return false, nil
 	}
 	next := stored
-	next.Splits = slices.DeleteFunc(slices.Clone(stored.Splits), func(s Split) bool { return s.policy() == split.policy() })
-	if !split.idle() {
-		next.Splits = append(next.Splits, split)
-		slices.SortFunc(next.Splits, func(a, b Split) int { return strings.Compare(a.policy().String(), b.policy().String()) })
-	}
+	next.Splits = withSplit(stored.Splits, split)
 	rules, err := rewrite(route, ownRules(route), &next)
 	// Removing an edit must always succeed, even if another policy's edit is over a limit.
 	if err != nil && !split.idle() {
@@ -102,6 +98,26 @@ func Shift(route *unstructured.Unstructured, split Split) (bool, error) {
 	specOf(route).setList("rules", rules)
 	next.write(route)
 	return true, nil
+}
+
+// Fits reports whether a split would change any rule of a route, or why Shift would refuse it.
+func Fits(route *unstructured.Unstructured, split Split) (bool, error) {
+	e := newEditor(route, ownRules(route))
+	_, err := e.add(withSplit(readRecord(route).Splits, split))
+	if err != nil && !split.idle() {
+		return false, fmt.Errorf("%s: %w", Describe(route), err)
+	}
+	return e.touched[split.policy()], nil
+}
+
+// withSplit returns the splits with one policy's replaced.
+func withSplit(splits []Split, split Split) []Split {
+	splits = slices.DeleteFunc(slices.Clone(splits), func(s Split) bool { return s.policy() == split.policy() })
+	if !split.idle() {
+		splits = append(splits, split)
+		slices.SortFunc(splits, func(a, b Split) int { return strings.Compare(a.policy().String(), b.policy().String()) })
+	}
+	return splits
 }
 
 // KeepSplits puts the edits of a stored route back into an update of it. If they
@@ -131,18 +147,13 @@ func KeepSplits(stored, update *unstructured.Unstructured) error {
 // the splits that change no rule, and stores what undo will need.
 func rewrite(route *unstructured.Unstructured, own []node, to *record) ([]node, error) {
 	e := newEditor(route, own)
-	e.addMatches(to.Splits)
-	e.addMirrors(to.Splits)
-	scale, err := e.addWeights(to.Splits)
+	scale, err := e.add(to.Splits)
 	to.Scale = scale
 	to.Splits = slices.DeleteFunc(slices.Clone(to.Splits), func(s Split) bool { return !e.touched[s.policy()] })
 	if len(to.Splits) == 0 {
 		to.Splits = nil
 	}
 	to.Rules = e.edits(to.Splits)
-	if err == nil {
-		err = e.checkLimits()
-	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", Describe(route), err)
 	}
@@ -183,6 +194,16 @@ func newEditor(route *unstructured.Unstructured, own []node) *editor {
 		e.rules = append(e.rules, &draft{node: rule.clone(), own: rule, index: i})
 	}
 	return e
+}
+
+// add makes the edits, and returns what the weights of a split rule were multiplied by.
+func (e *editor) add(splits []Split) (scale int64, err error) {
+	e.addMatches(splits)
+	e.addMirrors(splits)
+	if scale, err = e.addWeights(splits); err != nil {
+		return scale, err
+	}
+	return scale, e.checkLimits()
 }
 
 func (e *editor) touch(rule *draft, s Split) {

@@ -1,12 +1,13 @@
 package traffic
 
 import (
-	"fmt"
 	"maps"
 	"reflect"
+	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -53,24 +54,30 @@ func (t Target) applyTo(spec *corev1.ServiceSpec) {
 	}
 }
 
-func portKey(port corev1.ServicePort) string { return fmt.Sprint(port.Port, "/", port.Protocol) }
+func portKey(port corev1.ServicePort) string {
+	return strconv.Itoa(int(port.Port)) + "/" + string(port.Protocol)
+}
 
 // InForce returns a Service's target as it is stored.
 func InForce(service *corev1.Service) Target {
-	target := Target{Selector: maps.Clone(service.Spec.Selector), Ports: map[string]intstr.IntOrString{}}
+	target := Target{Selector: maps.Clone(service.Spec.Selector), Ports: targetPorts(service)}
 	if readRecord(service).Pin != nil {
 		delete(target.Selector, hashLabel)
-	}
-	for _, port := range service.Spec.Ports {
-		target.Ports[portKey(port)] = port.TargetPort
 	}
 	return target
 }
 
+func targetPorts(service *corev1.Service) map[string]intstr.IntOrString {
+	ports := map[string]intstr.IntOrString{}
+	for _, port := range service.Spec.Ports {
+		ports[portKey(port)] = port.TargetPort
+	}
+	return ports
+}
+
 // Written returns a Service's target as its user wrote it.
 func Written(service *corev1.Service) Target {
-	target := InForce(service)
-	target.Selector = Selector(service)
+	target := Target{Selector: Selector(service), Ports: targetPorts(service)}
 	if p := readRecord(service).Pin; p != nil {
 		for key, swap := range p.Ports {
 			if to, found := target.Ports[key]; found && to == swap.InForce {
@@ -87,12 +94,11 @@ func Selector(service *corev1.Service) map[string]string {
 	if p == nil {
 		return maps.Clone(service.Spec.Selector)
 	}
-	selector := map[string]string{}
+	selector := maps.Clone(service.Spec.Selector)
 	// If the hash is missing, the user replaced the selector while Perch's webhook was down.
-	if service.Spec.Selector[hashLabel] != "" {
-		maps.Copy(selector, p.Labels)
+	if selector[hashLabel] != "" && len(p.Labels) > 0 {
+		selector = labels.Merge(p.Labels, selector)
 	}
-	maps.Copy(selector, service.Spec.Selector)
 	delete(selector, hashLabel)
 	return selector
 }
@@ -108,7 +114,7 @@ func Fitted(service *corev1.Service) bool {
 func FittedPorts(service *corev1.Service) map[string]intstr.IntOrString {
 	ports := map[string]intstr.IntOrString{}
 	if p := readRecord(service).Pin; p != nil {
-		inForce := InForce(service).Ports
+		inForce := targetPorts(service)
 		for key, swap := range p.Ports {
 			if swap.Fitted && inForce[key] == swap.InForce {
 				ports[key] = swap.InForce

@@ -2,8 +2,6 @@
 package podconfig
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 )
@@ -36,7 +34,10 @@ func Mounted(spec *corev1.PodSpec, kind, name string) (mounted bool) {
 type visitor func(kind string, name *string, optional *bool)
 
 func walk(spec *corev1.PodSpec, visit visitor) {
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
+	for _, c := range spec.InitContainers {
+		walkEnvironment(c, visit)
+	}
+	for _, c := range spec.Containers {
 		walkEnvironment(c, visit)
 	}
 	for _, v := range spec.Volumes {

@@ -28,7 +28,9 @@ func Decide(s *Snapshot) machine.Plan {
 }
 
 // Question is what the analysis should be judging now, if anything.
-func Question(s *Snapshot) (evidence.Request, bool) { return machine.Question(&s.Input, s.Workload()) }
+func Question(s *Snapshot) (evidence.Request, bool) {
+	return machine.Question(&s.Input, func() machine.WorkloadFacts { return s.Workload().Observe() })
+}
 
 // Workload is the driver for the policy's workload. While a snapshot is being read, it says what else is needed.
 func (s *Snapshot) Workload() *deployment.Driver { return s.workload(s.Record()) }

@@ -42,6 +42,26 @@ type Objects struct {
 	GatewayPolicies []traffic.Policy
 	// Unread are the kinds of gateway policy that could not be listed.
 	Unread []UnreadKind
+
+	// targets and backends are the Services and routes as their users wrote them. A decision asks for them dozens of times.
+	targets  map[*corev1.Service]traffic.Target
+	backends map[*unstructured.Unstructured][]types.NamespacedName
+}
+
+// written is a Service's target as its user wrote it. It is shared, so do not edit it.
+func (o *Objects) written(service *corev1.Service) traffic.Target {
+	return remember(&o.targets, service, traffic.Written)
+}
+
+func remember[K comparable, V any](known *map[K]V, key K, compute func(K) V) V {
+	value, found := (*known)[key]
+	if !found {
+		if value = compute(key); *known == nil {
+			*known = map[K]V{}
+		}
+		(*known)[key] = value
+	}
+	return value
 }
 
 // UnreadKind is a kind of object that could not be listed.
@@ -96,7 +116,7 @@ func (d *Driver) Observe() machine.TrafficFacts {
 		f.CandidateReachable = f.CandidateReachable || service.Labels[keys.Standing] == "" && len(address.Endpoints) > 0
 	}
 	if d.Run != nil && d.backend.Template != nil {
-		if own := d.service(d.Spec.Service); own != nil && selects(own, d.Run.Spec.Candidate.Template.Labels) {
+		if own := d.service(d.Spec.Service); own != nil && d.selects(own, d.Run.Spec.Candidate.Template.Labels) {
 			f.Selected, f.Ports = true, portsOf(own)
 		}
 		f.Moved = d.moved()

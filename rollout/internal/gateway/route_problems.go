@@ -16,7 +16,7 @@ import (
 	"github.com/perch-delivery/perch/traffic"
 )
 
-// routeProblem tries every step on copies of the routes, so that no run stops halfway for a reason known at its start.
+// routeProblem tries every step on the routes, so that no run stops halfway for a reason known at its start.
 func (d *Driver) routeProblem() *machine.Problem {
 	if d.Spec.BlueGreen == nil {
 		if p := d.canaryProblem(); p != nil {
@@ -75,11 +75,11 @@ func (d *Driver) canaryProblem() *machine.Problem {
 func (d *Driver) fitProblem(number int, step steps.Step, routes []*unstructured.Unstructured) *machine.Problem {
 	applies := false
 	for _, route := range routes {
-		trial := route.DeepCopy()
-		if _, err := traffic.Shift(trial, d.split(step)); err != nil {
+		fits, err := traffic.Fits(route, d.split(step))
+		if err != nil {
 			return machine.Unfit(reason.RouteTooLarge, "step %d does not fit in %v", number, err)
 		}
-		applies = applies || d.edited(trial)
+		applies = applies || fits
 	}
 	if applies {
 		return nil
@@ -126,8 +126,7 @@ func (d *Driver) mirrorProblem(number int, step steps.Step) *machine.Problem {
 		return nil
 	}
 	for _, route := range d.routesTo(d.Spec.Service) {
-		trial := route.DeepCopy()
-		if _, err := traffic.Shift(trial, d.split(step)); err != nil || !d.edited(trial) {
+		if fits, _ := traffic.Fits(route, d.split(step)); !fits { // fitProblem reports the error.
 			continue
 		}
 		for _, parent := range traffic.Parents(route) {

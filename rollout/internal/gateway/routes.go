@@ -47,7 +47,7 @@ func (d *Driver) edited(route *unstructured.Unstructured) bool {
 
 // leadsTo reports whether the user's own rules in a route name a Service of the policy's namespace, and are allowed to.
 func (d *Driver) leadsTo(route *unstructured.Unstructured, service string) bool {
-	return d.granted(route, service) && slices.Contains(traffic.OwnBackends(route), d.inNamespace(service))
+	return d.granted(route, service) && slices.Contains(remember(&d.backends, route, traffic.OwnBackends), d.inNamespace(service))
 }
 
 func (d *Driver) routesTo(service string) []*unstructured.Unstructured {

@@ -20,7 +20,7 @@ func (o *Objects) Selection(name string) workload.Selection {
 	selection, service := workload.Selection{Service: name}, workload.Named(o.Services, name)
 	if service == nil {
 		selection.Problem = machine.Missing(reason.ServiceNotFound, "Service %s does not exist: create it, or correct spec.service", name)
-	} else if selection.Selector = selectorOf(service); len(selection.Selector) == 0 {
+	} else if selection.Selector = o.selectorOf(service); len(selection.Selector) == 0 {
 		selection.Problem = machine.Unfit(reason.ServiceHasNoSelector, "Service %s has no selector, so it has no pods to release: name the Service that selects them", name)
 	}
 	return selection
@@ -28,19 +28,19 @@ func (o *Objects) Selection(name string) workload.Selection {
 
 // Selecting returns the user's Services that select the pods of a template.
 func (o *Objects) Selecting(template *corev1.PodTemplateSpec) []*corev1.Service {
-	return workload.Pick(o.Services, func(s *corev1.Service) bool { return !isCandidateService(s) && selects(s, template.Labels) })
+	return workload.Pick(o.Services, func(s *corev1.Service) bool { return !isCandidateService(s) && o.selects(s, template.Labels) })
 }
 
 // selectorOf is a Service's selector as its user wrote it. It may be shared with the Service.
-func selectorOf(s *corev1.Service) labels.Set {
+func (o *Objects) selectorOf(s *corev1.Service) labels.Set {
 	if s.Annotations[keys.Traffic] == "" {
 		return s.Spec.Selector
 	}
-	return traffic.Selector(s)
+	return o.written(s).Selector
 }
 
-func selects(s *corev1.Service, podLabels labels.Set) bool {
-	return workload.Selects(selectorOf(s), podLabels)
+func (o *Objects) selects(s *corev1.Service, podLabels labels.Set) bool {
+	return workload.Selects(o.selectorOf(s), podLabels)
 }
 
 func (d *Driver) pinned() []*corev1.Service {
@@ -54,7 +54,7 @@ func (d *Driver) userServices() []*corev1.Service {
 		return d.pinned()
 	}
 	return slices.DeleteFunc(d.Selecting(&d.Run.Spec.Candidate.Template), func(s *corev1.Service) bool {
-		return s.Name != d.Spec.Service && d.backend.Other(selectorOf(s)) != ""
+		return s.Name != d.Spec.Service && d.backend.Other(d.selectorOf(s)) != ""
 	})
 }
 
@@ -104,8 +104,8 @@ func (d *Driver) templateOf(hash string) *corev1.PodTemplateSpec {
 // aheadOfPods reports whether a Service is written for the held template, and cannot reach the accepted pods.
 func (d *Driver) aheadOfPods(service *corev1.Service) bool {
 	b := d.backend
-	return b.Paused && b.Guarded && !isCandidateService(service) && selects(service, b.Template.Labels) &&
-		!d.fits(service, &d.Policy.Status.Accepted.Template) && b.Other(selectorOf(service)) == ""
+	return b.Paused && b.Guarded && !isCandidateService(service) && d.selects(service, b.Template.Labels) &&
+		!d.fits(service, &d.Policy.Status.Accepted.Template) && b.Other(d.selectorOf(service)) == ""
 }
 
 // moved reports whether a Service, as it is written, reaches the candidate or a newer version but not stable.
@@ -116,24 +116,29 @@ func (d *Driver) moved() bool {
 }
 
 func (d *Driver) fits(service *corev1.Service, pods *corev1.PodTemplateSpec) bool {
-	return d.targetFor(service, pods).Equal(traffic.Written(service))
+	return d.targetFor(service, pods).Equal(d.written(service))
 }
 
 // targetFor is a Service's selector and ports as they are written, without what only a newer version's pods would match.
 func (d *Driver) targetFor(service *corev1.Service, pods *corev1.PodTemplateSpec) traffic.Target {
-	target := traffic.Written(service)
+	target := d.written(service)
 	// A Service with a selector of its own may be meant for the new version alone, so it keeps that selector.
-	if own := d.service(d.Spec.Service); own == service || own != nil && maps.Equal(target.Selector, selectorOf(own)) {
+	if own := d.service(d.Spec.Service); !workload.Selects(target.Selector, pods.Labels) && (own == service || own != nil && maps.Equal(target.Selector, d.selectorOf(own))) {
+		target.Selector = maps.Clone(target.Selector)
 		maps.DeleteFunc(target.Selector, func(key, value string) bool { has, found := pods.Labels[key]; return !found || has != value })
 	}
-	for port, to := range target.Ports {
+	for port, written := range target.Ports {
+		to := written
 		if d.backend.Template != nil {
 			to = workload.Counterpart(to, &d.backend.Template.Spec, &pods.Spec)
 		}
 		if d.Run != nil {
 			to = workload.Counterpart(to, &d.Run.Spec.Candidate.Template.Spec, &pods.Spec)
 		}
-		target.Ports[port] = to
+		if to != written {
+			target.Ports = maps.Clone(target.Ports)
+			target.Ports[port] = to
+		}
 	}
 	return target
 }
@@ -182,7 +187,7 @@ func (d *Driver) selectorProblem() *machine.Problem {
 	if !b.Guarded {
 		return nil
 	}
-	ports := traffic.Written(d.service(d.Spec.Service)).Ports
+	ports := d.written(d.service(d.Spec.Service)).Ports
 	for _, port := range slices.Sorted(maps.Keys(ports)) {
 		target := ports[port]
 		if moved := workload.Counterpart(target, &d.Policy.Status.Accepted.Template.Spec, &b.Template.Spec); moved != target {
@@ -196,7 +201,7 @@ func (d *Driver) selectorProblem() *machine.Problem {
 // servicesProblem checks each Service that a run would pin.
 func (d *Driver) servicesProblem() *machine.Problem {
 	for _, service := range d.Selecting(d.backend.Template) {
-		if other := d.backend.Other(selectorOf(service)); other != "" {
+		if other := d.backend.Other(d.selectorOf(service)); other != "" {
 			return workload.Shared(service.Name, "both "+d.backend.Title+" and "+other)
 		}
 		if taken := d.service(d.candidateName(service.Name)); taken != nil && !d.Owns(taken) {

@@ -12,7 +12,7 @@ import (
 
 // Question is what the analysis should be judging now. There is none unless the candidate has
 // traffic and instances to take it, or the run is in CheckingStable.
-func Question(in *Input, workload Workload) (evidence.Request, bool) {
+func Question(in *Input, observe func() WorkloadFacts) (evidence.Request, bool) {
 	run := in.Run()
 	if run == nil || run.Status.Verdict != nil {
 		return evidence.Request{}, false
@@ -25,7 +25,7 @@ func Question(in *Input, workload Workload) (evidence.Request, bool) {
 	if step == 0 {
 		return evidence.Request{}, false
 	}
-	w := workload.Observe()
+	w := observe()
 	if w.Object == nil || status.Suspicion == nil && w.Candidate.Ready() == 0 {
 		return evidence.Request{}, false
 	}

@@ -1,6 +1,8 @@
 package workload
 
 import (
+	"bytes"
+	"maps"
 	"slices"
 	"time"
 
@@ -79,6 +81,15 @@ func contents(obj change.Object) change.Object {
 	}
 	m := obj.(*corev1.ConfigMap)
 	return &corev1.ConfigMap{Data: m.Data, BinaryData: m.BinaryData, Immutable: new(true)}
+}
+
+// sameContents compares the data of two objects of one kind.
+func sameContents(a, b change.Object) bool {
+	if secret, ok := a.(*corev1.Secret); ok {
+		return maps.EqualFunc(secret.Data, b.(*corev1.Secret).Data, bytes.Equal)
+	}
+	x, y := a.(*corev1.ConfigMap), b.(*corev1.ConfigMap)
+	return maps.Equal(x.Data, y.Data) && maps.EqualFunc(x.BinaryData, y.BinaryData, bytes.Equal)
 }
 
 // entryFor finds, among a version's copies, the one of an object.

@@ -74,15 +74,14 @@ func (t *Tracker) copyOf(ref Reference, obj change.Object, basis ...string) (con
 		entry.Copy = t.copyName(ref, absent)
 		return entry, change.Set{}
 	}
-	want := contents(obj)
 	for _, other := range t.objects(ref.Kind) {
-		if t.isCopy(other) && other.GetAnnotations()[keys.CopyOf] == ref.Name && change.Same(contents(other), want) {
+		if t.isCopy(other) && other.GetAnnotations()[keys.CopyOf] == ref.Name && sameContents(other, obj) {
 			entry.Copy = other.GetName()
 			return entry, change.Set{}
 		}
 	}
 	entry.Copy = t.copyName(ref, append(basis, string(obj.GetUID()), obj.GetResourceVersion())...)
-	want = want.DeepCopyObject().(change.Object)
+	want := contents(obj).DeepCopyObject().(change.Object)
 	want.SetNamespace(t.Policy.Namespace)
 	want.SetName(entry.Copy)
 	want.SetLabels(map[string]string{keys.Policy: t.Policy.Name})
@@ -105,12 +104,14 @@ func (t *Tracker) copyOwners() []metav1.OwnerReference {
 
 func (t *Tracker) ownCopies() (set change.Set) {
 	for _, obj := range slices.Concat(t.objects(ConfigMap), t.objects(Secret)) {
-		if t.isCopy(obj) && obj.GetDeletionTimestamp() == nil && !t.Leaving && !change.Same(obj.GetOwnerReferences(), t.copyOwners()) {
+		if t.isCopy(obj) && obj.GetDeletionTimestamp() == nil && !t.Leaving && !slices.EqualFunc(obj.GetOwnerReferences(), t.copyOwners(), sameOwner) {
 			set.Add(change.Edit(obj, "it must last as long as its workload or policy", func(o change.Object) { o.SetOwnerReferences(t.copyOwners()) }))
 		}
 	}
 	return set
 }
+
+func sameOwner(a, b metav1.OwnerReference) bool { return a.UID == b.UID }
 
 func (t *Tracker) isCopy(obj change.Object) bool {
 	return obj.GetAnnotations()[keys.CopyOf] != "" && t.Owns(obj) &&

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/perch-delivery/perch/internal/kube/keys"
 	"github.com/perch-delivery/perch/rollout/internal/change"
@@ -14,6 +15,9 @@ import (
 // ScaleCandidate implements machine.Candidate.
 func (d *Driver) ScaleCandidate(pods int32) change.Set {
 	if rs := d.candidate(); rs != nil {
+		if Size(rs) == pods && SizedFor(rs) == Replicas(d.dep) && rs.Labels[keys.Guard] != "" && metav1.IsControlledBy(rs, d.Run) {
+			return change.Set{}
+		}
 		return change.Edit(rs, fmt.Sprintf("the candidate needs %d pods", pods), func(rs *appsv1.ReplicaSet) {
 			Resize(rs, d.dep, pods)
 			change.Claim(rs, d.Run)

@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/rollout/internal/change"
 	"github.com/perch-delivery/perch/rollout/internal/machine"
 	"github.com/perch-delivery/perch/rollout/internal/reason"
@@ -53,7 +54,10 @@ func (d *Driver) runOnlyStable() (set change.Set) {
 // freeze points stable's ReplicaSet at the accepted copies of its configuration.
 func (d *Driver) freeze(stable *appsv1.ReplicaSet) change.Set {
 	copies := d.Policy.Status.Accepted.Config
-	if len(copies) == 0 && !Frozen(stable) {
+	readsOriginal := func(c config.ConfigCopy) bool {
+		return slices.Contains(workload.References(stable.Spec.Template.Spec), workload.Reference{Kind: c.Kind, Name: c.Name})
+	}
+	if !Retiring(stable) && slices.Equal(copies, FrozenTo(stable)) && !slices.ContainsFunc(copies, readsOriginal) {
 		return change.Set{}
 	}
 	return change.Edit(stable, "keep the accepted configuration", func(rs *appsv1.ReplicaSet) { Freeze(rs, copies) })
