@@ -86,6 +86,7 @@ func TestARunStartsOnlyWhenItCanBeJudged(t *testing.T) {
 		{"no replicas", Pending, func(w *world) { w.workload.Replicas = 0 }, Pending, reason.NoReplicas, ""},
 		{"a problem", Pending, func(w *world) { w.problem = Unfit(reason.NameTaken, "x") }, Pending, reason.NameTaken, "failed true"},
 		{"paused by command", Pending, func(w *world) { w.run().Spec.Paused = true }, Pending, reason.Paused, ""},
+		{"a waiting run still looks after the Services", Pending, func(w *world) { w.run().Spec.Paused, w.settings["pin"] = true, "lost" }, Pending, reason.Paused, "pin none"},
 		{"paused by its user", Pending, func(w *world) { w.workload.PausedByUser = true }, Pending, reason.PausedByUser, ""},
 		{"outside its window", Pending, func(w *world) { w.run().Spec.Policy.Windows = []config.Window{{Start: "01:00", End: "02:00"}} }, Pending, reason.OutsideWindow, ""},
 		{"stable is starting", Pending, func(w *world) { fail(&w.workload.Stable, time.Second, "") }, Pending, reason.WaitingForStable, ""},

@@ -9,7 +9,7 @@ import (
 type State string
 
 const (
-	// Pending: nothing has been touched. The run waits for its gates, and for a stable version to compare with.
+	// Pending: the candidate has not been started. The run waits for its gates, and for a stable version to compare with.
 	Pending State = "Pending"
 	// Scaling: the candidate is growing to the size that the next step needs. It has the previous step's traffic, or none.
 	Scaling State = "Scaling"

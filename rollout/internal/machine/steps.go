@@ -14,6 +14,8 @@ import (
 func (r *release) runSteps(blocked *report) *report {
 	if r.state() == Pending {
 		if wait := r.begin(); wait != nil {
+			// A Service that was written for the new version must go on leading to stable, however long the run waits.
+			r.do(r.traffic.Pin(Unpinned))
 			return wait
 		}
 	}

@@ -57,7 +57,13 @@ func (d *Driver) RemoveCandidate() (set change.Set) {
 // HandOver implements machine.Promotion.
 func (d *Driver) HandOver(atOnce bool) change.Set {
 	rs := d.candidate()
-	if rs == nil || !d.Owns(rs) {
+	// If a newer template is waiting, the live configuration may already be that one's.
+	superseded := d.dep.Spec.Paused && !d.TemplateAccepted()
+	switch {
+	case rs != nil && d.Owns(rs):
+	case rs != nil && superseded:
+		return d.freeze(rs)
+	default:
 		return change.Set{}
 	}
 	if retiring := d.markRetiring(atOnce); retiring.Pending {
@@ -68,9 +74,9 @@ func (d *Driver) HandOver(atOnce bool) change.Set {
 		return change.Set{Pending: true, Reason: reason.HandingOver, Message: "waiting for Kubernetes to take up the last change of Deployment " + d.dep.Name}
 	}
 	if atOnce {
-		return d.giveToDeployment(rs, Replicas(d.dep))
+		return d.giveToDeployment(rs, Replicas(d.dep), superseded)
 	}
-	return d.giveToDeployment(rs, min(Replicas(d.dep), Size(rs)))
+	return d.giveToDeployment(rs, min(Replicas(d.dep), Size(rs)), superseded)
 }
 
 // markRetiring keeps a revert from undoing the hand-over. Even while paused, a Deployment whose
@@ -88,13 +94,16 @@ func (d *Driver) markRetiring(atOnce bool) (set change.Set) {
 	return set
 }
 
-func (d *Driver) giveToDeployment(rs *appsv1.ReplicaSet, size int32) change.Set {
+func (d *Driver) giveToDeployment(rs *appsv1.ReplicaSet, size int32, freeze bool) change.Set {
 	// The admission policy forbids a change of owner, unless the same write removes the guard label.
 	return change.Edit(rs, "hand it to the Deployment", func(rs *appsv1.ReplicaSet) {
 		delete(rs.Labels, keys.Guard)
 		delete(rs.Labels, keys.Policy)
 		Resize(rs, d.dep, size)
 		HandTo(rs, d.dep, d.history)
+		if freeze {
+			Freeze(rs, d.Run.Spec.Candidate.Config)
+		}
 	})
 }
 
@@ -117,7 +126,9 @@ func (d *Driver) Reclaim() change.Set {
 }
 
 // Leave implements machine.Promotion.
-func (d *Driver) Leave() change.Set { return d.giveToDeployment(d.candidate(), Size(d.candidate())) }
+func (d *Driver) Leave() change.Set {
+	return d.giveToDeployment(d.candidate(), Size(d.candidate()), true)
+}
 
 func (d *Driver) resize(rs *appsv1.ReplicaSet, size int32, why string) change.Set {
 	return change.Edit(rs, why, func(rs *appsv1.ReplicaSet) { Resize(rs, d.dep, size) })

@@ -158,6 +158,32 @@ func TestAHandOverKeepsThePromotedPods(t *testing.T) {
 	}
 }
 
+func TestAPromotedVersionDoesNotReadANewerOnesConfiguration(t *testing.T) {
+	promoted := func(template string) *cluster {
+		c := heldWith(template).with("v1", 4, 4).with("v2", 1, 1).promoting().retiring()
+		c.Run.Spec.Candidate.Config = []config.ConfigCopy{{Kind: workload.ConfigMap, Name: "settings", Copy: "settings-v2"}}
+		c.Policy.Status.Accepted = &c.Run.Spec.Candidate
+		return c
+	}
+	handedOver := promoted("v3")
+	rs := workload.Named(handedOver.ReplicaSets, "v2")
+	HandTo(rs, &handedOver.Deployments[0], nil)
+	delete(rs.Labels, keys.Policy)
+	for name, c := range map[string]struct {
+		set    change.Set
+		frozen bool
+	}{
+		"with no newer template":           {promoted("v2").driver().HandOver(false), false},
+		"with one that is waiting":         {promoted("v3").driver().HandOver(false), true},
+		"with one that has come since":     {handedOver.driver().HandOver(false), true},
+		"when it is left after a rollback": {promoted("v2").driver().Leave(), true},
+	} {
+		if len(c.set.Writes) != 1 || Frozen(c.set.Writes[0].Object.(*appsv1.ReplicaSet)) != c.frozen {
+			t.Errorf("%s: got %s, and want one write with frozen %v", name, describe(c.set), c.frozen)
+		}
+	}
+}
+
 func TestOnlyItsOwnMarkIsTakenOffAReplicaSet(t *testing.T) {
 	own := template("a")
 	marked := &appsv1.ReplicaSet{Spec: appsv1.ReplicaSetSpec{Template: own}}
