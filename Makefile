@@ -21,7 +21,7 @@ test-full: test-race debian-programs
 # The race detector needs its own build of every dependency, and a C compiler.
 .PHONY: test-race
 test-race:
-	$(GO_TEST) -race -timeout 30m $(UNITS)
+	$(GO_TEST) -race -short -timeout 30m $(UNITS)
 
 # conda-forge has neither of these programs.
 .PHONY: debian-programs

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 )
 
@@ -62,7 +61,7 @@ func (r *Run) newNormalAfter() time.Duration { return 2 * r.waitLimit() }
 // observeSuspected adds a scrape that arrives while the candidate is suspected.
 func (r *Run) observeSuspected(scrape Scrape) {
 	s := r.state.Suspicion
-	if s.Cleared != "" {
+	if s.Cleared != "" || s.isPause() {
 		return
 	}
 	s.Later = s.Later.Add(scrape.Candidate)
@@ -130,7 +129,7 @@ func (r *Run) judgeAlone(stable Gauges) {
 		return
 	}
 	// A query covers the last four scrapes, which at first are from before the withdrawal.
-	if slices.ContainsFunc(c.reads, func(ref reference) bool { return ref.query != "" }) && s.Alone.Seconds < 4*r.state.Interval.Seconds() {
+	if c.readsQuery() && s.Alone.Seconds < 4*max(r.state.Interval, stable.QueryInterval).Seconds() {
 		return
 	}
 	l := &evaluation{candidate: stable, stable: stable, stableCounts: r.state.Comparison.Past,

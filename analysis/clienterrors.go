@@ -61,11 +61,15 @@ func (t *clientErrorTest) observe(start time.Time, candidate, stable Counts, fro
 // redirectTolerance is wide, because moving a page is a normal change. Sending nearly everyone to a login page is not.
 const redirectTolerance = 0.75
 
-// observeRedirects applies the client error test to redirects, among the requests that got no client error.
-func (c *comparison) observeRedirects(step *stepState, s Scrape, tolerance float64) {
+// observeClientErrors also applies the test to redirects, among the requests that got no client error.
+func (c *comparison) observeClientErrors(p *Policy, step *stepState, s Scrape, clientErrors, redirects *clientErrorTest) {
+	tolerance, due := p.ClientErrorTolerance, c.due(step, s)
+	if tolerance == 0 {
+		return
+	}
+	clientErrors.observe(s.Start, s.Candidate, c.stableIn(s), c.FromPast, due, tolerance)
 	stable := asClientErrors(c.stableIn(s))
-	due := c.due(step, s) * (1 - clientErrorsOf(stable).rate())
-	c.Redirects.observe(s.Start, asClientErrors(s.Candidate), stable, c.FromPast, due, max(tolerance, redirectTolerance))
+	redirects.observe(s.Start, asClientErrors(s.Candidate), stable, c.FromPast, due*(1-clientErrorsOf(stable).rate()), max(tolerance, redirectTolerance))
 }
 
 func asClientErrors(c Counts) Counts { return Counts{Requests: c.served(), ClientErrors: c.Redirects} }

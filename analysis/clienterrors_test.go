@@ -3,14 +3,17 @@ package analysis
 import "testing"
 
 func TestClientErrorsInPlaceOfAnswersAreARollback(t *testing.T) {
-	for name, s := range map[string]service{
-		"all":                    {rps: 5, step: Step{Share: 0.5}, candidate: always(conduct{refused: 1})},
-		"all, in little traffic": {rps: 6, step: Step{Share: 0.05}, candidate: always(conduct{refused: 1})},
-		"two in five":            {rps: 100, step: Step{Share: 0.25}, candidate: always(conduct{refused: 0.4})},
-		"stable has many too":    {rps: 100, step: Step{Share: 0.25}, candidate: always(conduct{refused: 1}), stable: always(conduct{refused: 0.7})},
+	for name, c := range map[string]struct {
+		service
+		tries int
+	}{
+		"all":                    {service{rps: 5, step: Step{Share: 0.5}, candidate: always(conduct{refused: 1})}, 2},
+		"all, in little traffic": {service{rps: 6, step: Step{Share: 0.05}, candidate: always(conduct{refused: 1})}, 2},
+		"two in five":            {service{rps: 100, step: Step{Share: 0.25}, candidate: always(conduct{refused: 0.4})}, 1},
+		"stable has many too":    {service{rps: 100, step: Step{Share: 0.25}, candidate: always(conduct{refused: 1}), stable: always(conduct{refused: 0.7})}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if s.begin(t).play(90).expect(Fail, 1, "gave a client error for"); s.report.Reason != "MoreClientErrors" {
+			if s := c.begin(t).play(90).expect(Fail, c.tries, "gave a client error for"); s.report.Reason != "MoreClientErrors" {
 				t.Errorf("the reason is %s", s.report.Reason)
 			}
 		})
@@ -47,7 +50,7 @@ func TestOnlyRedirectingNearlyEverythingIsARollback(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := service{rps: c.rps, step: Step{Share: c.share}, candidate: always(conduct{redirected: c.candidate}), stable: always(conduct{redirected: c.stable})}
 			if s.begin(t).play(90); c.fails {
-				s.expect(Fail, 1, "redirected")
+				s.expect(Fail, 2-int(c.share), "redirected") // A canary gets a second try.
 			} else {
 				s.expect(Pass, 0, "")
 			}

@@ -18,13 +18,15 @@ const (
 
 // The tests divide the false rollback rate between them in these parts.
 const (
-	errorsPart       = 0.7
+	errorsPart       = 0.6
 	blocksPart       = 0.02
 	clientErrorsPart = 0.01
 	trafficPart      = 0.02
 	availabilityPart = 0.05
 	redirectsPart    = 0.001
 	latencyPart      = 0.199
+	// The quick test of errors has the first of these, and the three other quick tests the second each.
+	quickErrorsPart, quickOtherPart = 0.07, 0.01
 )
 
 const (
@@ -34,7 +36,7 @@ const (
 	pastMemory = 5 * time.Minute
 	// sharpGrowth is a growth of the evidence in one scrape that makes the step wait, since a fault may be starting.
 	sharpGrowth = 10
-	// graceWarmups is how many warm-up periods, from the candidate's first request, its slowness is given to fade.
+	// graceWarmups is how many warm-up periods, from when the candidate last got new pods, its slowness is given to fade.
 	graceWarmups = 3
 )
 
@@ -44,6 +46,10 @@ type comparison struct {
 	Blocks                  blockTest
 	ClientErrors, Redirects clientErrorTest
 	Latency                 latencyTest
+	Quick                   quickTests
+	// Period is the scrapes that the other tests have yet to see, since together they are shorter than minPeriod.
+	Period Scrape
+	Warmup warmup
 
 	Past  Counts
 	Usual flow
@@ -73,6 +79,16 @@ var (
 	redirectsMeasure    = measure{checkRedirects, "redirected", redirectsOf}
 )
 
+// measureOf returns a check's measure. For a check that has none, such as that of latency, it is the zero measure.
+func measureOf(check string) measure {
+	for _, m := range []measure{errorsMeasure, availabilityMeasure, clientErrorsMeasure, redirectsMeasure} {
+		if m.check == check {
+			return m
+		}
+	}
+	return measure{}
+}
+
 func (c *comparison) remember(s Scrape) {
 	if s.Stable.Requests > 0 {
 		c.Past = s.Stable.plus(c.Past, decay(s.seconds()))
@@ -84,7 +100,7 @@ func (c *comparison) observe(p *Policy, step *stepState, s Scrape) {
 	c.RecentCandidate = keep*c.RecentCandidate + s.Candidate.Requests
 	c.RecentStable = keep*c.RecentStable + s.Stable.Requests
 	switch {
-	case step.Share >= 1 && s.End.After(step.Start):
+	case step.share() >= 1 && s.End.After(step.Start):
 		c.FromPast = true
 	case c.RecentCandidate+c.RecentStable >= enough:
 		c.FromPast = c.RecentStable < c.RecentCandidate/10
@@ -100,15 +116,13 @@ func (c *comparison) observe(p *Policy, step *stepState, s Scrape) {
 		}
 		c.ColdSince = c.FirstRequest
 	}
-	if p.ErrorTolerance > 0 {
-		c.observeFailures(s, p.ErrorTolerance)
+	c.Warmup.add(s, c.ColdSince, p.Warmup)
+	if q := &c.Quick; s.End.Sub(s.Start) < minPeriod && !step.Recorded && !step.Promoted {
+		c.observeFailures(p, s, &q.Errors, &q.Availability)
+		c.observeClientErrors(p, step, s, &q.ClientErrors, &q.Redirects)
 	}
-	if p.ClientErrorTolerance > 0 {
-		c.ClientErrors.observe(s.Start, s.Candidate, c.stableIn(s), c.FromPast, c.due(step, s), p.ClientErrorTolerance)
-		c.observeRedirects(step, s, p.ClientErrorTolerance)
-	}
-	if p.LatencyTolerance > 0 {
-		c.observeLatency(p, step, s)
+	if c.Period.add(s); c.Period.End.Sub(c.Period.Start) >= minPeriod || step.Recorded {
+		c.endPeriod(p, step)
 	}
 	switch {
 	case step.Share == 0:
@@ -116,6 +130,22 @@ func (c *comparison) observe(p *Policy, step *stepState, s Scrape) {
 		c.Usual.add(s.Stable.served(), s.seconds())
 	case !s.Start.Before(step.Start):
 		c.Usual.add(s.Stable.served()+s.Candidate.served(), s.seconds())
+	}
+}
+
+// endPeriod gives the tests the scrapes that have been collected.
+func (c *comparison) endPeriod(p *Policy, step *stepState) {
+	s := c.Period
+	if c.Period = (Scrape{}); s.End.IsZero() {
+		return
+	}
+	c.observeFailures(p, s, &c.Errors, &c.Availability)
+	c.observeClientErrors(p, step, s, &c.ClientErrors, &c.Redirects)
+	if p.ErrorTolerance > 0 {
+		c.Blocks.observe(s.Start, errorsOf(s.Candidate), c.stableTally(s, errorsMeasure), c.FromPast, p.ErrorTolerance, dilution(s.Candidate, c.stableIn(s)))
+	}
+	if p.LatencyTolerance > 0 {
+		c.observeLatency(p, step, s)
 	}
 }
 
@@ -129,10 +159,10 @@ func (c *comparison) stableIn(s Scrape) Counts {
 
 // due is how many requests the candidate should have served in a scrape, or NaN if that is not known.
 func (c *comparison) due(step *stepState, s Scrape) float64 {
-	switch {
-	case step.Share == 0:
-	case step.Share < 1 && !c.FromPast:
-		return s.Stable.served() * step.Share / (1 - step.Share)
+	switch share := step.share(); {
+	case share == 0:
+	case share < 1 && !c.FromPast:
+		return s.Stable.served() * share / (1 - share)
 	case c.Usual.known():
 		return max(0, c.Usual.rate()*s.seconds()-s.Stable.served())
 	}
@@ -142,23 +172,35 @@ func (c *comparison) due(step *stepState, s Scrape) float64 {
 // dropEvidence forgets what the tests have seen. They keep their count of scrapes, so that no onset weight is used
 // twice and the false rollback rate stays valid.
 func (c *comparison) dropEvidence() {
-	for _, f := range []*failureTest{&c.Errors, &c.Availability, &c.Blocks.Failures, &c.ClientErrors.Failures, &c.Redirects.Failures} {
-		f.Test = sequential{Scrapes: f.Test.Scrapes}
-	}
+	c.dropFailures()
+	c.Blocks.Failures.Test = sequential{Scrapes: c.Blocks.Failures.Test.Scrapes}
 	for i, b := range c.Latency.Tests {
 		c.Latency.Tests[i] = boundTest{Test: sequential{Scrapes: b.Test.Scrapes}}
 	}
 }
 
-func (c *comparison) observeFailures(s Scrape, tolerance float64) {
-	failed, unanswered := errorsOf(s.Stable), unansweredOf(s.Stable)
-	if c.FromPast {
-		failed, unanswered = syntheticStable(errorsOf(c.Past), s.Candidate.Requests), syntheticStable(unansweredOf(c.Past), s.Candidate.Requests)
+// dropFailures leaves the evidence of latency, and that of blocks, which is there to add up bursts.
+func (c *comparison) dropFailures() {
+	for _, checks := range [][4]failureCheck{c.failureChecks(), c.Quick.failureChecks()} {
+		for _, f := range checks {
+			f.Test = sequential{Scrapes: f.Test.Scrapes}
+		}
 	}
-	diluted := dilution(s.Candidate, c.stableIn(s))
-	c.Errors.observe(s.Start, errorsOf(s.Candidate), failed, c.FromPast, tolerance*diluted)
-	c.Blocks.observe(s.Start, errorsOf(s.Candidate), failed, c.FromPast, tolerance, diluted)
-	c.Availability.observe(s.Start, unansweredOf(s.Candidate), unanswered, c.FromPast, tolerance*diluted)
+}
+
+// stableTally is what a scrape's failures are compared with.
+func (c *comparison) stableTally(s Scrape, m measure) tally {
+	if c.FromPast {
+		return syntheticStable(m.of(c.Past), s.Candidate.Requests)
+	}
+	return m.of(s.Stable)
+}
+
+func (c *comparison) observeFailures(p *Policy, s Scrape, errors, availability *failureTest) {
+	if tolerance := p.ErrorTolerance * dilution(s.Candidate, c.stableIn(s)); tolerance > 0 {
+		errors.observe(s.Start, errorsOf(s.Candidate), c.stableTally(s, errorsMeasure), c.FromPast, tolerance)
+		availability.observe(s.Start, unansweredOf(s.Candidate), c.stableTally(s, availabilityMeasure), c.FromPast, tolerance)
+	}
 }
 
 func (c *comparison) observeLatency(p *Policy, step *stepState, s Scrape) {
@@ -181,7 +223,7 @@ func (c *comparison) warming(p *Policy, at time.Time) bool {
 }
 
 func (c *comparison) graceEnd(p *Policy) time.Time {
-	return c.FirstRequest.Add(graceWarmups * p.Warmup)
+	return c.ColdSince.Add(graceWarmups * p.Warmup)
 }
 
 func (p *Policy) threshold(part float64) float64 { return 1 / (part * p.FalseRollbackRate) }
@@ -189,40 +231,42 @@ func (p *Policy) threshold(part float64) float64 { return 1 / (part * p.FalseRol
 // finding is a test that has enough evidence against the candidate.
 type finding struct {
 	Check
-	test     *sequential
+	test *sequential
+	// measure is the zero measure for a latency test.
+	measure  measure
 	fromPast bool
 	// bound is the histogram bound, for a latency test.
 	bound float64
 }
 
-// failure returns the first test that has enough evidence, or nil.
-func (c *comparison) failure(p *Policy, now time.Time) *finding {
-	found := func(name, message string, test *sequential, fromPast bool, bound float64) *finding {
-		message = fmt.Sprintf("%s, over the last %s", message, span(now.Sub(test.Since)))
-		return &finding{Check{Name: name, Verdict: Fail, Reason: reasonFor(name), Message: message}, test, fromPast, bound}
+// failure returns the first of the comparison's own tests that has enough evidence, or nil.
+func (c *comparison) failure(p *Policy, step *stepState, now time.Time) *finding {
+	for _, f := range c.failureChecks() {
+		if f.decided(p.threshold(f.part)) || f.brokenFromTheStart(p.threshold(f.part), now.Sub(c.FirstRequest)) {
+			return c.finding(f, now)
+		}
 	}
-	failed := func(f *failureTest, m measure) *finding {
-		return found(m.check, c.describe(f, m), &f.Test, f.FromPast, 0)
+	if c.Blocks.Failures.decided(p.threshold(blocksPart)) {
+		return c.finding(failureCheck{&c.Blocks.Failures, errorsMeasure, blocksPart}, now)
 	}
-	decided := func(f *failureTest, part float64) bool {
-		return f.decided(p.threshold(part)) || f.brokenFromTheStart(p.threshold(part), now.Sub(c.FirstRequest))
+	lasting := latencyDuration
+	if step.Promoted {
+		lasting = promotedLatencyDuration
 	}
-	switch {
-	case decided(&c.Availability, availabilityPart):
-		return failed(&c.Availability, availabilityMeasure)
-	case decided(&c.Errors, errorsPart):
-		return failed(&c.Errors, errorsMeasure)
-	case c.Blocks.Failures.decided(p.threshold(blocksPart)):
-		return failed(&c.Blocks.Failures, errorsMeasure)
-	case decided(&c.ClientErrors.Failures, clientErrorsPart):
-		return failed(&c.ClientErrors.Failures, clientErrorsMeasure)
-	case decided(&c.Redirects.Failures, redirectsPart):
-		return failed(&c.Redirects.Failures, redirectsMeasure)
-	case c.Latency.decided(p.threshold(latencyPart), now):
-		_, i := c.Latency.strongest()
-		return found(checkLatency, c.Latency.describe(i), &c.Latency.Tests[i].Test, c.Latency.FromPast, c.Latency.Bounds[i])
+	if !c.Latency.decided(p.threshold(latencyPart), now.Add(-lasting)) {
+		return nil
 	}
-	return nil
+	_, i := c.Latency.strongest()
+	test := &c.Latency.Tests[i].Test
+	return &finding{Check: failedCheck(checkLatency, c.Latency.describe(i), test, now), test: test, fromPast: c.Latency.FromPast, bound: c.Latency.Bounds[i]}
+}
+
+func (c *comparison) finding(f failureCheck, now time.Time) *finding {
+	return &finding{Check: failedCheck(f.check, c.describe(f.failureTest, f.measure), &f.Test, now), test: &f.Test, measure: f.measure, fromPast: f.FromPast}
+}
+
+func failedCheck(name, figures string, test *sequential, now time.Time) Check {
+	return Check{Name: name, Verdict: Fail, Reason: reasonFor(name), Message: fmt.Sprintf("%s, over the last %s", figures, span(now.Sub(test.Since)))}
 }
 
 func reasonFor(check string) string {
@@ -313,7 +357,8 @@ func (c *comparison) latencyCheck(p *Policy, step *stepState, now time.Time) (Ch
 	near := progress(evidence, p.threshold(latencyPart))
 	check := Check{Name: checkLatency, Verdict: NoData, Reason: "NotMeasured", Message: c.whyNoLatency(step)}
 	switch {
-	case i >= 0 && mounting(&c.Latency.Tests[i].Test, near):
+	case i >= 0 && (mounting(&c.Latency.Tests[i].Test, near) || (step.Last && c.Latency.Tests[i].Test.evidence() >= lowEvidence)):
+		// A mild slowdown needs many requests to show, and the last step is the last chance to see it.
 		check.Verdict, check.Reason, check.Message = Mounting, reasonFor(checkLatency), c.Latency.describe(i)
 	case check.Message != "":
 	case c.warming(p, now):

@@ -49,6 +49,15 @@ type Histogram struct {
 // Add returns the sum of both. If their histograms have different bounds, it keeps the bounds that they share.
 func (c Counts) Add(other Counts) Counts { return c.plus(other, 1) }
 
+// Since returns what cumulative counts have gained over earlier ones. It reports false if one has fallen, as after a reset.
+func (c Counts) Since(earlier Counts) (Counts, bool) {
+	if len(earlier.Latency.Bounds) != len(earlier.Latency.Within) || !ascending(earlier.Latency.Bounds) {
+		return Counts{}, false
+	}
+	gain := c.plus(earlier, -1)
+	return gain, slices.Min(append([]float64{gain.Requests - gain.Errors, gain.Errors, gain.Unavailable, gain.Abandoned, gain.ClientErrors, gain.Redirects, gain.Latency.Total}, gain.Latency.Within...)) >= 0
+}
+
 func (c Counts) plus(other Counts, weight float64) Counts {
 	return Counts{
 		Requests:     c.Requests + weight*other.Requests,

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 )
@@ -16,6 +17,18 @@ type criterion struct {
 	*expression
 }
 
+func (c *criterion) readsQuery() bool {
+	return slices.ContainsFunc(c.reads, func(ref reference) bool { return ref.query != "" })
+}
+
+// spacing is the least time between two evaluations that see different values.
+func (c *criterion) spacing(l *evaluation) time.Duration {
+	if c.readsQuery() {
+		return max(l.interval/2, l.candidate.QueryInterval*9/10)
+	}
+	return l.interval / 2
+}
+
 // breach is a series of evaluations at which a criterion was false. Looks counts them.
 type breach struct {
 	Looks       int
@@ -23,10 +36,10 @@ type breach struct {
 }
 
 // extend counts an evaluation, unless it came so soon after the last one that it saw the same scrape.
-func (b *breach) extend(now time.Time, interval time.Duration) {
+func (b *breach) extend(now time.Time, spacing time.Duration) {
 	if b.Looks == 0 {
 		b.Since = now
-	} else if now.Sub(b.Last) < interval/2 {
+	} else if now.Sub(b.Last) < spacing {
 		return
 	}
 	b.Looks, b.Last = b.Looks+1, now
@@ -146,7 +159,7 @@ func (c *criterion) judge(l *evaluation, b *breach) Check {
 		check.Message += "; true, apart from one outlying sample"
 		return check
 	}
-	b.extend(l.now, l.interval)
+	b.extend(l.now, c.spacing(l))
 	check.Verdict, check.Reason, check.Message = Mounting, "CriterionFailed", fmt.Sprintf("%s is false: %s", c.Expr, check.Message)
 	if b.Looks >= criterionEvaluations && c.confirmed(l, b) {
 		check.Verdict = Fail

@@ -72,7 +72,7 @@ func slowBound(candidate, stable Counts, tolerance float64) (float64, bool) {
 // improve, or fail the step. With too little, the wait ends as Inconclusive.
 func (r *Run) waitForFigures(now time.Time) *Check {
 	step, check := &r.state.Step, r.beyondTolerance()
-	if r.stillWaits(&step.BeyondSince, check, now) || check == nil {
+	if r.stillWaits(&step.BeyondSince, check, now, 0) || check == nil {
 		return check
 	}
 	if check.Name == checkLatency && step.Share == 0 && !step.Last && !r.latencyCompared() {

@@ -48,11 +48,13 @@ func TestAStepNeverPassesWhileItIsTenTimesSlower(t *testing.T) {
 	for _, rps := range []float64{3, 100} {
 		s := (&service{rps: rps, interval: 30 * time.Second, step: Step{Share: 0.05}, candidate: always(conduct{median: 0.3})}).begin(t)
 		for range 40 {
-			if s.play(30).report.Verdict != Fail {
-				s.expect(Mounting, 0, "took over")
+			if got := s.play(30).report; got.Verdict == Pass {
+				t.Fatalf("at %g a second it passed after %s: %s", rps, s.now.Sub(s.start), got.Message)
 			}
 		}
-		s.expect(Fail, 1, "took over")
+		if got := s.report; got.Verdict != Fail || got.Name != checkLatency {
+			t.Errorf("at %g a second, got %s by %q: %s", rps, got.Verdict, got.Name, got.Message)
+		}
 	}
 }
 

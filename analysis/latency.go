@@ -8,7 +8,7 @@ import (
 )
 
 // latencyAlternatives multiply the odds that a request is slow.
-var latencyAlternatives = alternatives{{1.6, 4}, {3, 10}, {10, 30}, {100, 50}}
+var latencyAlternatives = alternatives{{1.3, 4}, {2.2, 10}, {10, 30}, {100, 50}}
 
 const (
 	// Slowness comes and goes more than errors do, and does less harm, so it must last longer to cause a rollback.
@@ -140,6 +140,10 @@ func (h Histogram) partAbove(i int, limit float64) float64 {
 	within := 0.5 * math.Erfc(-(top-width*(top-bottom))/math.Sqrt2)
 	logNormal := (h.Within[i] - within*h.Total) / inside
 	inBucket := inside / h.Total
+	if min(below, h.Total-h.Within[i]) >= max(3, 0.005*h.Total) {
+		// With requests on both sides of the bucket, its two bounds show how they are spread.
+		return min(1, logNormal)
+	}
 	return min(1, max(logNormal, width*min(1+inBucket, 5*inBucket)))
 }
 
@@ -185,13 +189,14 @@ func (l *latencyTest) strongest() (evidence float64, index int) {
 	return evidence, index
 }
 
-func (l *latencyTest) decided(threshold float64, now time.Time) bool {
+// decided reports whether there is enough evidence, and the slowness had begun by the given time.
+func (l *latencyTest) decided(threshold float64, begunBy time.Time) bool {
 	evidence, i := l.strongest()
 	if evidence < threshold {
 		return false
 	}
 	test := &l.Tests[i].Test
-	return test.Strikes >= latencyStrikes && now.Sub(test.Since) >= latencyDuration && test.isStrike()
+	return test.Strikes >= latencyStrikes && !test.Since.After(begunBy) && test.isStrike()
 }
 
 // capEvidence limits the evidence, so that it can make the step wait, but a rollback needs new strikes.

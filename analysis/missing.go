@@ -134,7 +134,8 @@ func (g *gap) check(verdict Verdict, share float64) Check {
 // watchTraffic tracks the gaps, from the moment when the gateway reported on the step's routes.
 func (r *Run) watchTraffic(s Scrape) {
 	step, usual := &r.state.Step, r.state.Comparison.Usual
-	if step.Share == 0 || s.Start.Before(r.routed()) {
+	// A gateway may not follow a very small weight. After a promotion, missing requests cannot be told from a fall in demand.
+	if step.Share == 0 || step.Limit > 0 || step.Promoted || s.Start.Before(r.routed()) {
 		return
 	}
 	if s.Candidate.answered() > 0 && (step.Share < 1 || s.Start.Sub(r.routed()) >= switchLag) {

@@ -50,6 +50,8 @@ type Gauges struct {
 	Queries  map[string]float64
 	// Gaps says why a query has no value.
 	Gaps map[string]Gap
+	// QueryInterval is how often the queries' values can change, if that is less often than requests are counted.
+	QueryInterval time.Duration
 }
 
 // Gap is the cause of a missing value, as one word and as a sentence.
@@ -149,6 +151,9 @@ func (r *Run) waitLimit() time.Duration {
 	return min(max(time.Minute, 5*r.state.Interval), 10*time.Minute)
 }
 
+// lastLatencyWait is how much longer than the wait limit the last step waits for evidence of slowness.
+const lastLatencyWait = 4 * time.Minute
+
 // verdict returns the verdict on a step in which nothing has failed.
 func (r *Run) verdict(now time.Time, report *Report, comparisons, criteria []Check) Check {
 	step := &r.state.Step
@@ -157,7 +162,11 @@ func (r *Run) verdict(now time.Time, report *Report, comparisons, criteria []Che
 		doubt = new(g.check(Mounting, step.Share))
 	}
 	beyond := r.waitForFigures(now)
-	if r.stillWaits(&step.MountingSince, doubt, now) {
+	var longer time.Duration
+	if doubt != nil && doubt.Name == checkLatency && step.Last {
+		longer = lastLatencyWait
+	}
+	if r.stillWaits(&step.MountingSince, doubt, now, longer) {
 		return *doubt
 	}
 	if beyond != nil {
@@ -167,7 +176,7 @@ func (r *Run) verdict(now time.Time, report *Report, comparisons, criteria []Che
 	if breached != nil && (r.enough() || now.Sub(step.Breaches[breached.Name].Since) < r.waitLimit()) {
 		return *breached
 	}
-	if wait := cmp.Or(r.lacking(criteria), r.incomplete(now)); wait != nil {
+	if wait := cmp.Or(r.lacking(criteria), r.incomplete(now), r.stillWatching()); wait != nil {
 		return *wait
 	}
 	return Check{Verdict: Pass, Reason: "Passed", Message: passMessage(report, comparisons, doubt)}
@@ -185,7 +194,7 @@ func (r *Run) lacking(criteria []Check) *Check {
 }
 
 // stillWaits reports whether a step must still wait because of a doubtful check. It records in began when the wait started.
-func (r *Run) stillWaits(began *time.Time, doubt *Check, now time.Time) bool {
+func (r *Run) stillWaits(began *time.Time, doubt *Check, now time.Time, longer time.Duration) bool {
 	if doubt == nil {
 		*began = time.Time{}
 		return false
@@ -195,9 +204,9 @@ func (r *Run) stillWaits(began *time.Time, doubt *Check, now time.Time) bool {
 	}
 	since := *began
 	if c := &r.state.Comparison; doubt.Name == checkLatency {
-		since = latestOf(since, latestOf(c.graceEnd(&r.policy), c.ColdSince.Add(r.policy.Warmup)))
+		since = latestOf(since, c.graceEnd(&r.policy))
 	}
-	return now.Sub(since) < r.waitLimit()
+	return now.Sub(since) < r.waitLimit()+longer
 }
 
 // passMessage says what was measured, and how large a regression could have gone unseen.

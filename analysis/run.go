@@ -4,6 +4,7 @@ package analysis
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -24,7 +25,7 @@ type Policy struct {
 	ClientErrorTolerance float64
 	// LatencyTolerance is how many times as long the candidate may take. Zero turns that comparison off.
 	LatencyTolerance float64
-	// Warmup is how long new pods' latency is not compared.
+	// Warmup is how long new pods' latency is not compared, and their errors get a second try.
 	Warmup time.Duration
 	// Queries are the names that criteria may use after "queries.".
 	Queries  []string
@@ -56,6 +57,10 @@ type Step struct {
 	Again bool
 	// NewPods starts the warm-up again.
 	NewPods bool
+	// Promoted says that the run is over, and its candidate is being watched with all the traffic.
+	Promoted bool
+	// Recorded says that the scrapes are from a recording, so the candidate's traffic cannot be paused.
+	Recorded bool
 }
 
 // Run is the analysis of one release. Its size does not grow with time. It is not safe for concurrent use.
@@ -80,10 +85,16 @@ type state struct {
 	// its silence in earlier tries.
 	Answered       bool
 	EarlierSilence float64
+	// Contacted says that the candidate's first contact with traffic is over.
+	Contacted bool
 }
 
 type stepState struct {
 	Step
+	// Limit is the candidate's share while that is less than the step's, and else 0.
+	Limit float64
+	// Starved says that the candidate had no request in the last scrape.
+	Starved           bool
 	Candidate, Stable Counts
 	Seconds           float64
 	LastScrape        time.Time
@@ -135,16 +146,26 @@ func (r *Run) Remember(s Scrape) {
 // BeginStep starts a step. Its totals and criteria start from zero, but the comparison keeps its evidence. A suspicion
 // ends, unless it arose at the very end of the previous step and has not been acted on yet.
 func (r *Run) BeginStep(s Step) {
+	c := &r.state.Comparison
+	c.endPeriod(&r.policy, &r.state.Step)
+	if s.Promoted {
+		r.beginWatch()
+	}
 	if !s.Again {
 		r.state.Tries = tries{}
 	}
-	if doubt := r.state.Suspicion; doubt != nil && (s.Again || doubt.Withdrawn) {
-		r.endSuspicion(s.Start)
+	doubt := r.state.Suspicion
+	if doubt != nil && (s.Again || doubt.Withdrawn) {
+		r.endSuspicion()
 	}
 	r.state.Step, r.routing = stepState{Step: s}, Routing{}
-	r.state.Comparison.Blocks.restart()
-	if s.NewPods || s.Again {
-		r.state.Comparison.ColdSince = s.Start
+	c.Blocks.restart()
+	if s.NewPods {
+		c.capFailures(&r.policy)
+	}
+	// Pods without traffic do not warm up. A pause is the exception, since it is for what only time can cure.
+	if s.NewPods || (s.Again && !doubt.isPause()) {
+		c.ColdSince = s.Start
 	}
 }
 
@@ -160,25 +181,27 @@ func (r *Run) Observe(s Scrape) (failed bool) {
 		return true
 	}
 	r.state.Interval = s.End.Sub(s.Start)
+	step := &r.state.Step
+	if step.Promoted {
+		r.lookAgain(s.Start)
+	}
 	if r.state.Suspicion != nil {
 		r.observeSuspected(s)
 		return r.state.Failure != nil
 	}
-	step := &r.state.Step
 	if s.End.After(step.Start) {
 		step.add(s, len(r.criteria) > 0)
 	}
+	r.followContact(s)
 	r.watchTraffic(s)
 	r.state.Comparison.observe(&r.policy, step, s)
-	if f := r.state.Comparison.failure(&r.policy, s.End); f != nil && f.fromPast {
-		r.suspectComparison(f, s.End)
-	} else if f != nil {
-		r.state.Failure = &f.Check
-	} else if g, enough := r.widestGap(); enough {
-		r.suspectGap(*g, s.End)
-	}
+	r.followTrial()
+	r.act(s.End)
 	return r.state.Failure != nil
 }
+
+// share is the candidate's intended part of the routed requests at the moment.
+func (st *stepState) share() float64 { return cmp.Or(st.Limit, st.Share) }
 
 func (st *stepState) add(s Scrape, keepOutliers bool) {
 	st.Candidate, st.Stable = st.Candidate.Add(s.Candidate), st.Stable.Add(s.Stable)
@@ -225,6 +248,9 @@ func (s *state) consistent() bool {
 		histograms = append(histograms, outlier.Counts.Latency)
 	}
 	histograms = append(histograms, s.Step.ClientErrorStray.Counts.Latency, s.Step.Latest.Candidate.Latency, s.Step.Latest.Stable.Latency)
+	for _, pair := range []latest{{s.Comparison.Period.Candidate, s.Comparison.Period.Stable}, s.Comparison.Warmup.Early, s.Comparison.Warmup.Late} {
+		histograms = append(histograms, pair.Candidate.Latency, pair.Stable.Latency)
+	}
 	if doubt := s.Suspicion; doubt != nil {
 		histograms = append(histograms, doubt.Later.Latency, doubt.Alone.Counts.Latency, doubt.Changed.Counts.Latency)
 	}

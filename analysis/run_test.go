@@ -71,10 +71,9 @@ func (r *release) expect(verdict Verdict, check, inMessage string) {
 
 func TestABrokenCandidateFailsAtItsThirdScrape(t *testing.T) {
 	r := newRelease(t, defaultPolicy())
-	r.interval = time.Second
-	r.play(1, served(3, 1, 0.03), served(97, 0, 0.03)).play(1, served(10, 5, 0.03), served(90, 0, 0.03)).expect(Mounting, checkErrors, "6 of 13")
+	r.play(1, served(3, 3, 0.03), served(97, 0, 0.03)).play(1, served(10, 3, 0.03), served(90, 0, 0.03)).expect(Mounting, checkErrors, "6 of 13")
 	r.play(1, served(10, 5, 0.03), served(90, 1, 0.03))
-	r.expect(Fail, checkErrors, "candidate failed 11 of 23 requests (47.8%), stable 1 of 277 (0.4%), over the last 3s")
+	r.expect(Fail, checkErrors, "candidate failed 11 of 23 requests (47.8%), stable 1 of 277 (0.4%), over the last 15s")
 	r.play(50, goodCandidate, goodStable).expect(Fail, checkErrors, "11 of 23")
 }
 
@@ -100,7 +99,7 @@ func TestABlipNeverFailsAndIsForgotten(t *testing.T) {
 		for _, length := range []int{1, 2} {
 			r := newRelease(t, defaultPolicy()).play(before, goodCandidate, goodStable)
 			if before == 0 {
-				r.interval = 4 * time.Second // Ten seconds from the first request are no blip.
+				r.interval = minPeriod // Ten seconds from the first request are no blip.
 			}
 			r.play(length, served(100, 100, 2), goodStable).expect(Mounting, checkErrors, "")
 			r.play(2, goodCandidate, goodStable).expect(Pass, "", "")
@@ -120,7 +119,7 @@ func TestAnOutageOfBothIsNoEvidence(t *testing.T) {
 func TestLostAvailabilityShowsAmongOtherErrors(t *testing.T) {
 	unanswered := served(100, 10, 0.03)
 	unanswered.Unavailable = 5
-	newRelease(t, defaultPolicy()).play(3, unanswered, served(900, 90, 0.03)).expect(Fail, checkAvailability, "did not answer 15 of 300")
+	newRelease(t, defaultPolicy()).play(6, goodCandidate, goodStable).play(4, unanswered, served(900, 90, 0.03)).expect(Fail, checkAvailability, "did not answer")
 }
 
 func TestBurstsAddUp(t *testing.T) {
@@ -149,7 +148,7 @@ func TestLatency(t *testing.T) {
 		newRelease(t, defaultPolicy()).play(18, slow, goodStable).play(3, goodCandidate, goodStable).expect(Pass, "", "median latency")
 	})
 	t.Run("warms up again with new pods", func(t *testing.T) {
-		for newPods, want := range map[bool]Verdict{true: Mounting, false: Fail} {
+		for newPods, want := range map[bool]Verdict{true: Suspect, false: Fail} {
 			r := newRelease(t, defaultPolicy()).play(20, goodCandidate, goodStable)
 			r.BeginStep(Step{Start: r.now, NewPods: newPods})
 			if got := r.play(6, served(100, 0, 0.3), goodStable).report.Verdict; got != want {
@@ -171,9 +170,10 @@ func TestLatency(t *testing.T) {
 	t.Run("is compared at the bounds that both have", func(t *testing.T) {
 		other := []float64{0.02, 0.05, 0.2, 1}
 		newRelease(t, defaultPolicy()).play(40, servedOn(other, 100, 0, 0.03), goodStable).expect(Pass, "", "")
-		newRelease(t, defaultPolicy()).play(40, servedOn(other, 100, 0, 0.09), goodStable).expect(Fail, checkLatency, "over 50ms")
+		newRelease(t, defaultPolicy()).play(40, servedOn(other, 100, 0, 0.05), goodStable).expect(Fail, checkLatency, "over 50ms")
 		newRelease(t, defaultPolicy()).play(40, servedOn([]float64{0.3}, 100, 0, 0.03), goodStable).expect(Pass, "", "no bound in common")
-		newRelease(t, defaultPolicy()).play(40, servedOn([]float64{0.3}, 100, 0, 0.5), goodStable).expect(Inconclusive, checkLatency, "over 300ms")
+		newRelease(t, defaultPolicy()).play(20, servedOn([]float64{0.3}, 100, 0, 0.03), goodStable).
+			play(20, servedOn([]float64{0.3}, 100, 0, 0.5), goodStable).expect(Inconclusive, checkLatency, "over 300ms")
 	})
 }
 

@@ -108,8 +108,11 @@ func (s *sequential) observe(alts *alternatives, o observation) {
 }
 
 func (s *sequential) record(o observation) {
+	// A jump begins a new period, so that a stray failure before a spike is not taken for a part of it.
+	const jump, fewest = 10, 2
+	jumped := o.candidate.Bad >= fewest && o.candidate.rate() >= jump*s.Candidate.rate()
 	switch {
-	case s.isStrike() && s.Strikes == 0:
+	case s.isStrike() && (s.Strikes == 0 || jumped):
 		s.Strikes, s.Since, s.Candidate, s.Stable = 1, o.start, tally{}, tally{}
 	case s.isStrike():
 		s.Strikes++

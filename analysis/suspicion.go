@@ -22,6 +22,8 @@ type Routing struct {
 	Routed time.Time
 	// Withdrawn is when the candidate's traffic was withdrawn, and Restored when stable had all of it again.
 	Withdrawn, Restored time.Time
+	// Limit is the candidate's share of the traffic while ShareLimit keeps that under the step's, and else 0.
+	Limit float64
 }
 
 // suspicion is a failure whose cause is not known yet.
@@ -38,7 +40,13 @@ type suspicion struct {
 	Tainted bool
 	// Worked says that the candidate had been healthy in this step. Later is what it did after At.
 	Worked bool
-	Later  Counts
+	// Unsteady says that its failure rate rose or fell, as when an outage begins or ends.
+	Unsteady bool
+	Later    Counts
+
+	// Until is set for a pause, and is when the candidate may try again. Trial is what that try has to show, if anything.
+	Until time.Time
+	Trial *trial
 
 	// Withdrawn says that the traffic has been taken away.
 	Withdrawn bool
@@ -49,9 +57,13 @@ type suspicion struct {
 	Cleared string
 }
 
+func (s *suspicion) isPause() bool { return s != nil && !s.Until.IsZero() }
+
 // tries sums up the suspicions of one step.
 type tries struct {
-	Withdrawals int
+	// Withdrawals leaves out the Pauses.
+	Withdrawals, Pauses int
+	Trial               *trial
 	// Blamed says that the candidate has failed once while stable was healthy.
 	Blamed bool
 	// ToStable counts the tries in which the candidate's missing requests went to stable.
@@ -64,6 +76,11 @@ func (t tries) weightsIgnored() bool { return t.ToStable > 1 }
 // Route records when the step's traffic moved. It is not part of a checkpoint, so call it before Observe.
 func (r *Run) Route(routing Routing) {
 	r.routing = routing
+	if step := &r.state.Step; step.Limit != routing.Limit {
+		r.state.Comparison.endPeriod(&r.policy, step)
+		r.state.Comparison.Blocks.restart()
+		step.Limit, step.Silent, step.Short = routing.Limit, gap{}, gap{}
+	}
 	if s := r.state.Suspicion; s != nil && !routing.Withdrawn.IsZero() {
 		s.Withdrawn = true
 	}
@@ -96,6 +113,11 @@ func (r *Run) suspectComparison(f *finding, now time.Time) {
 	whole := s.measure(r.state.Step.Candidate)
 	before := tally{max(0, whole.Bad-s.Bad.Bad), whole.Of - s.Bad.Of}
 	s.Worked = r.hadTrafficBy(f.test.Since) && s.healthOf(before) == healthy
+	if latest := f.test.CandidateSwing.Last; s.Name != checkLatency {
+		const change = 1.15
+		steady := s.Bad.rate() * latest.Of
+		s.Unsteady = atMost(latest.Bad) < steady/change || atLeast(latest.Bad) > steady*change
+	}
 	r.suspect(s, f.test.Since, now)
 }
 
@@ -109,7 +131,7 @@ func (r *Run) suspectGap(g gap, now time.Time) {
 func (r *Run) failCriterion(check *Check, now time.Time) {
 	c := r.criterion(check.Name)
 	aboutPods := !slices.ContainsFunc(c.reads, func(ref reference) bool { return ref.field != "ready" && ref.field != "restarts" })
-	if !r.state.Comparison.FromPast || aboutPods {
+	if (!r.state.Comparison.FromPast || aboutPods) && !r.state.Step.Promoted {
 		r.state.Failure = check
 		return
 	}
@@ -127,10 +149,8 @@ func (r *Run) criterion(name string) *criterion {
 
 // measure counts the requests that are bad in the way that the candidate's were.
 func (s *suspicion) measure(c Counts) tally {
-	for _, m := range []measure{errorsMeasure, availabilityMeasure, clientErrorsMeasure, redirectsMeasure} {
-		if m.check == s.Name {
-			return m.of(c)
-		}
+	if m := measureOf(s.Name); m.of != nil {
+		return m.of(c)
 	}
 	return c.Latency.over(s.Bound)
 }
@@ -157,6 +177,8 @@ func (s *suspicion) excuse() string {
 	switch {
 	case s.Worked:
 		return "the candidate had worked before"
+	case s.Unsteady:
+		return "the candidate's failures were not steady"
 	case s.Name != checkLatency && s.Bad.rate() < brokenRate:
 		return "the candidate had served most requests"
 	case s.Gap != nil && s.Later.answered() > 0, s.Bad.Of > 0 && s.healthOf(s.measure(s.Later)) == healthy:
@@ -166,7 +188,7 @@ func (s *suspicion) excuse() string {
 }
 
 // endSuspicion ends the suspicion when the step starts again, and drops the evidence that can no longer be trusted.
-func (r *Run) endSuspicion(start time.Time) {
+func (r *Run) endSuspicion() {
 	s, c := r.state.Suspicion, &r.state.Comparison
 	if s.Tainted {
 		c.dropEvidence()
@@ -174,9 +196,8 @@ func (r *Run) endSuspicion(start time.Time) {
 	if s.Gap != nil && !s.StableFailed && s.Gap.Usual.known() && !r.mayBypass() {
 		c.Usual = s.Gap.Usual
 	}
-	if !c.FirstRequest.IsZero() && s.At.Before(c.graceEnd(&r.policy)) {
-		// Pods without traffic do not warm up.
-		c.FirstRequest = c.FirstRequest.Add(max(0, start.Sub(s.At)))
+	if r.state.Tries.Trial = s.Trial; s.Trial != nil {
+		c.capFailures(&r.policy)
 	}
 	r.state.Suspicion = nil
 }
@@ -186,6 +207,12 @@ func (r *Run) suspicionVerdict(now time.Time) (check Check, stuck bool) {
 	s := r.state.Suspicion
 	check = s.Check
 	switch {
+	case s.isPause() && s.Withdrawn && !now.Before(s.Until):
+		check.Verdict = Cleared
+		return check, false
+	case s.isPause():
+		check.Message += ", so it is tried again in " + span(max(0, s.Until.Sub(now)))
+		return check, false
 	case s.Cleared != "" && r.state.Tries.Withdrawals >= maxWithdrawals:
 		check.Message += fmt.Sprintf("; %s. The candidate has lost its traffic %d times in this step, and is not tried again", s.Cleared, r.state.Tries.Withdrawals)
 		return check, true

@@ -30,6 +30,8 @@ type service struct {
 	giveUp time.Duration
 	// bypass is the requests a second that reach stable whatever the routes say.
 	bypass float64
+	// limits has the gateway follow ShareLimit.
+	limits bool
 	// candidate and stable give the conduct at so many seconds into the release.
 	candidate, stable func(seconds float64) conduct
 
@@ -42,6 +44,8 @@ type service struct {
 	report Report
 	// exposures are the lengths of time for which the candidate had traffic.
 	exposures []time.Duration
+	// failed counts the errors of the candidate.
+	failed float64
 }
 
 func always(c conduct) func(float64) conduct { return func(float64) conduct { return c } }
@@ -139,12 +143,20 @@ func (s *service) play(seconds int) *service {
 		withdrawn, share := !s.routing.Withdrawn.IsZero(), s.step.Share
 		if withdrawn {
 			share = 0
+		} else if s.routing.Limit = s.run.ShareLimit(s.interval); s.limits && s.routing.Limit > 0 && s.routing.Limit < share {
+			share = s.routing.Limit
+			s.run.Route(s.routing)
+		} else {
+			s.routing.Limit = 0
+			s.run.Route(s.routing)
 		}
-		if scrape := s.scrape(share); !withdrawn || s.step.Share < 1 || !scrape.Start.Before(s.routing.Restored) {
+		scrape := s.scrape(share)
+		if s.failed += scrape.Candidate.Errors; !withdrawn || s.step.Share < 1 || !scrape.Start.Before(s.routing.Restored) {
 			s.run.Observe(scrape)
 		}
 		s.report = s.run.Judge(s.now, Gauges{Ready: 1}, Gauges{Ready: 1})
 		switch verdict := s.report.Verdict; {
+		case s.step.Promoted:
 		case !withdrawn && (verdict == Suspect || verdict == Fail):
 			s.exposures = append(s.exposures, s.now.Sub(s.step.Start))
 			s.routing = Routing{Withdrawn: s.now, Restored: s.now.Add(5 * time.Second)}
@@ -170,7 +182,7 @@ func TestAHangingCandidateLosesItsTrafficAndIsRejected(t *testing.T) {
 		service
 		tries int
 	}{
-		"canary, impatient":           {service{rps: 6, step: Step{Share: 0.25}, giveUp: 2 * time.Second}, 1},
+		"canary, impatient":           {service{rps: 6, step: Step{Share: 0.25}, giveUp: 2 * time.Second}, 2},
 		"canary, patient":             {service{rps: 6, step: Step{Share: 0.25}}, 1},
 		"short step, patient":         {service{rps: 14, step: Step{Share: 0.5, Last: true}}, 1},
 		"little traffic, impatient":   {service{rps: 6, step: Step{Share: 0.05}, giveUp: 2 * time.Second}, 1},
@@ -181,7 +193,7 @@ func TestAHangingCandidateLosesItsTrafficAndIsRejected(t *testing.T) {
 		"switch, clients wait 6 s":    {service{rps: 6, step: Step{Share: 1}, giveUp: 6 * time.Second}, 1},
 		"switch, patient":             {service{rps: 6, step: Step{Share: 1}}, 1},
 		"metrics by pod, patient":     {service{rps: 20, step: Step{Share: 0.5, CountsUnrouted: true}}, 1},
-		"mesh, small step, impatient": {service{rps: 6, bypass: 50, step: Step{Share: 0.05, CountsUnrouted: true}, giveUp: 2 * time.Second}, 1},
+		"mesh, small step, impatient": {service{rps: 6, bypass: 50, step: Step{Share: 0.05, CountsUnrouted: true}, giveUp: 2 * time.Second}, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.candidate = always(conduct{hang: 1})
@@ -234,13 +246,13 @@ func TestAFailureAgainstThePastIsSettledByStableAlone(t *testing.T) {
 		says              string
 	}{
 		"never worked":             {candidate: always(conduct{errors: 0.5}), verdict: Fail, withdrawals: 1, says: "stable alone did so for 0 of"},
-		"always slow":              {candidate: always(slow), verdict: Fail, withdrawals: 1, says: "took over"},
+		"always slow":              {candidate: always(slow), verdict: Fail, withdrawals: 2, says: "took over"},
 		"only 404":                 {candidate: always(conduct{refused: 1}), verdict: Fail, withdrawals: 1, says: "client error"},
 		"breaks later":             {candidate: between(20, forever, down), verdict: Fail, withdrawals: 2, says: "second failure"},
 		"a 6 s outage":             {shared: between(10, 16, down), verdict: Pass, withdrawals: 1},
 		"an outage at the switch":  {shared: between(0, 40, down), verdict: Pass, withdrawals: 1},
 		"both hang for a while":    {shared: between(0, 40, hangs), verdict: Pass, withdrawals: 1},
-		"a lasting slowdown":       {shared: between(10, forever, slow), verdict: Pass, withdrawals: 1},
+		"a lasting slowdown":       {shared: between(10, forever, slow), verdict: Pass, withdrawals: 2},
 		"a lasting rise in errors": {shared: between(10, forever, conduct{errors: 0.2}), verdict: Pass, withdrawals: 1},
 		"half the traffic leaves":  {shared: between(10, forever, conduct{hang: 0.6}), verdict: Pass, withdrawals: 1},
 		"an outage without end":    {shared: between(10, forever, down), verdict: Suspect, withdrawals: 1, says: "stable fails in the same way"},

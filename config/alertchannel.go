@@ -40,14 +40,15 @@ type AlertChannelList struct {
 // AlertEvent is an event that a channel can send an alert for.
 type AlertEvent string
 
-// The events. A channel gets the first four unless it lists its own.
+// The events. A channel gets the first five unless it lists its own.
 const (
-	EventRolledBack       AlertEvent = "RolledBack"
-	EventStableDown       AlertEvent = ReasonStableDown
-	EventHeldWithoutData  AlertEvent = ReasonHeldWithoutData
-	EventAwaitingApproval AlertEvent = ReasonAwaitingApproval
-	EventStarted          AlertEvent = "Started"
-	EventPromoted         AlertEvent = "Promoted"
+	EventRolledBack           AlertEvent = "RolledBack"
+	EventFailedAfterPromotion AlertEvent = ReasonFailedAfterPromotion
+	EventStableDown           AlertEvent = ReasonStableDown
+	EventHeldWithoutData      AlertEvent = ReasonHeldWithoutData
+	EventAwaitingApproval     AlertEvent = ReasonAwaitingApproval
+	EventStarted              AlertEvent = "Started"
+	EventPromoted             AlertEvent = "Promoted"
 	// EventTest is sent by `perch alert test`, whichever events the channel lists.
 	EventTest AlertEvent = "Test"
 )
@@ -84,7 +85,7 @@ type AlertChannelSpec struct {
 	// Events are the events to send. The default is those that need a person: RolledBack, StableDown, HeldWithoutData
 	// and AwaitingApproval.
 	// +kubebuilder:validation:MinItems=1
-	// +kubebuilder:validation:items:Enum=RolledBack;StableDown;HeldWithoutData;AwaitingApproval;Started;Promoted
+	// +kubebuilder:validation:items:Enum=RolledBack;FailedAfterPromotion;StableDown;HeldWithoutData;AwaitingApproval;Started;Promoted
 	// +listType=set
 	// +optional
 	Events []AlertEvent `json:"events,omitempty"`

@@ -1,5 +1,13 @@
 package config
 
+import (
+	"cmp"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
 // Source is a Git repository or an OCI repository, and which revision of it to follow.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.git) != has(self.oci)",message="set one of git and oci"
@@ -163,4 +171,11 @@ type Origin struct {
 	Number int64 `json:"number"`
 	// Commit is the revision's commit.
 	Commit Commit `json:"commit"`
+}
+
+// DeliveryKey returns the Delivery that started a run. It validates the name,
+// because anyone who may edit the Deployment can write the origin.
+func (o *Origin) DeliveryKey() (key types.NamespacedName, ok bool) {
+	key.Namespace, key.Name, _ = strings.Cut(cmp.Or(o, &Origin{}).Delivery, "/")
+	return key, len(validation.IsDNS1123Label(key.Namespace))+len(validation.IsDNS1123Subdomain(key.Name)) == 0
 }

@@ -27,6 +27,10 @@ type Measurements struct {
 	// +optional
 	StableFromPast bool `json:"stableFromPast,omitempty"`
 
+	// Source says whether the requests are counted on the targets or in Prometheus, how often, and why.
+	// +optional
+	Source string `json:"source,omitempty"`
+
 	// EvidencePercent is how near the comparison is to a rollback: 0 is no evidence against the candidate, and 100 rolls it back.
 	// +optional
 	EvidencePercent int32 `json:"evidencePercent"`

@@ -4,7 +4,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 func init() { kinds = append(kinds, &MetricSource{}, &MetricSourceList{}) }
 
-// MetricSource is a Prometheus, and the way to find request metrics in it.
+// MetricSource says where request metrics are, in a Prometheus or on the targets themselves, and how to find a version's.
 // Policies use the one named "default" unless they name another.
 //
 // +kubebuilder:object:root=true
@@ -36,13 +36,26 @@ type MetricSourceList struct {
 	Items []MetricSource `json:"items"`
 }
 
-// MetricSourceSpec says where a Prometheus is and what to read from it.
+// MetricSourceSpec says where request metrics are, and which to read.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.preset) != has(self.selectors)",message="set either preset or selectors"
+// +kubebuilder:validation:XValidation:rule="has(self.address) || has(self.targets)",message="set address to your Prometheus, or list targets"
 type MetricSourceSpec struct {
-	// Address is the base URL of Prometheus, or of anything that serves its query API.
+	// Address is the base URL of Prometheus, or of anything that serves its query API. It may be left out if there are targets.
 	// +kubebuilder:validation:MaxLength=2048
-	Address string `json:"address"`
+	// +optional
+	Address string `json:"address,omitempty"`
+
+	// Targets are the pages of metrics that Perch reads during a run. If left out, it asks Prometheus which they are.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	Targets []MetricTarget `json:"targets,omitempty"`
+
+	// PrometheusOnly keeps Perch from reading the targets itself. A bad release then fails more requests, the slower Prometheus scrapes.
+	// +optional
+	PrometheusOnly bool `json:"prometheusOnly,omitempty"`
 
 	// Preset names the built-in selectors for a gateway, a mesh or an instrumentation library.
 	// +kubebuilder:validation:Enum=traefik;istio;linkerd;envoy-gateway;opentelemetry;client-golang
@@ -70,7 +83,7 @@ type MetricSourceSpec struct {
 	// +optional
 	ReplicaLabels []string `json:"replicaLabels,omitempty"`
 
-	// Auth says how to authenticate. Its Secrets are in the controller's namespace.
+	// Auth says how to authenticate to Prometheus, or without an address to the targets. Its Secrets are in the controller's namespace.
 	// +optional
 	Auth MetricSourceAuth `json:"auth,omitzero"`
 
@@ -267,7 +280,7 @@ type MetricSourceStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Conditions has Ready, which is true when Prometheus answers. Its reason, SeriesFound or NoSeries, says whether
+	// Conditions has Ready, which is true when Prometheus answers, or without an address the targets do. Its reason, SeriesFound or NoSeries, says whether
 	// the selectors match anything.
 	// +listType=map
 	// +listMapKey=type

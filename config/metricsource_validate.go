@@ -22,7 +22,16 @@ var (
 // Validate reports what is wrong with the source, beyond what its schema checks.
 func (s *MetricSource) Validate() field.ErrorList {
 	path := field.NewPath("spec")
-	errs := validateMetricURL(path.Child("address"), s.Spec.Address)
+	var errs field.ErrorList
+	if s.Spec.Address != "" || len(s.Spec.Targets) == 0 {
+		errs = validateMetricURL(path.Child("address"), s.Spec.Address)
+	}
+	for i, target := range s.Spec.Targets {
+		errs = append(errs, target.validate(path.Child("targets").Index(i))...)
+	}
+	if s.Spec.PrometheusOnly && len(s.Spec.Targets) > 0 {
+		errs = append(errs, field.Forbidden(path.Child("prometheusOnly"), "the targets would never be read: remove prometheusOnly or targets"))
+	}
 	if (s.Spec.Preset == "") == (len(s.Spec.Selectors) == 0) {
 		errs = append(errs, field.Invalid(path.Child("preset"), s.Spec.Preset, "set either preset or selectors"))
 	}

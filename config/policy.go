@@ -54,8 +54,7 @@ type RolloutPolicySpec struct {
 	// +optional
 	Workload *Workload `json:"workload,omitempty"`
 
-	// Canary moves traffic to the new version in steps. It is the default, with
-	// steps of 5, 25 and 50 percent, a minute each.
+	// Canary moves traffic to the new version in steps. It is the default.
 	// +optional
 	Canary *Canary `json:"canary,omitempty"`
 
@@ -66,6 +65,10 @@ type RolloutPolicySpec struct {
 	// Analysis says how the new version is judged.
 	// +optional
 	Analysis Analysis `json:"analysis,omitzero"`
+
+	// Watch says how the new version is watched after its promotion.
+	// +optional
+	Watch Watch `json:"watch,omitzero"`
 
 	// Hooks are HTTP calls and Jobs that must pass at given points of a run. Those with the same `when` run one after
 	// the other, in this order.
@@ -160,6 +163,10 @@ type RolloutPolicyStatus struct {
 	// Rejected is the Deployment's current template, if that was rolled back.
 	// +optional
 	Rejected *Rejection `json:"rejected,omitempty"`
+
+	// Watch is set while the accepted version is watched after its promotion.
+	// +optional
+	Watch *WatchStatus `json:"watch,omitempty"`
 
 	// Run is the name of the latest RolloutRun.
 	// +optional

@@ -23,8 +23,14 @@ func (s RolloutPolicySpec) WithDefaults() RolloutPolicySpec {
 	s.Analysis = s.Analysis.WithDefaults()
 	s.Timing.Settle = cmp.Or(s.Timing.Settle, NewDuration(5*time.Second))
 	s.Timing.Drain = cmp.Or(s.Timing.Drain, NewDuration(5*time.Second))
+	s.Watch = Watch{For: cmp.Or(s.Watch.For, NewDuration(10*time.Minute)), OnFault: cmp.Or(s.Watch.OnFault, FaultAlert)}
 	s.HistoryLimit = cmp.Or(s.HistoryLimit, 10)
 	return s
+}
+
+// HasDefaultSteps reports whether the spec is of a canary that lists no steps. Ask before the defaults are filled in.
+func (s RolloutPolicySpec) HasDefaultSteps() bool {
+	return s.BlueGreen == nil && (s.Canary == nil || len(s.Canary.Steps) == 0)
 }
 
 // Tracks reports whether the pods' configuration of one kind, ConfigMap or Secret, is part of a release.

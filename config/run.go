@@ -52,6 +52,9 @@ type RolloutRunSpec struct {
 	Number int64 `json:"number"`
 	// Policy is the policy's spec at the start, with the workload and the defaults filled in.
 	Policy RolloutPolicySpec `json:"policy"`
+	// DefaultSteps says that the policy lists no steps. Their weights are then fitted to the traffic: see status.weights.
+	// +optional
+	DefaultSteps bool `json:"defaultSteps,omitempty"`
 	// Stable is the version that was serving.
 	Stable Revision `json:"stable"`
 	// Candidate is the new version.
@@ -59,6 +62,9 @@ type RolloutRunSpec struct {
 	// Origin is the commit that the candidate came from, if a Delivery applied it.
 	// +optional
 	Origin *Origin `json:"origin,omitempty"`
+	// Fault is set if the candidate had been promoted and has failed since. The run takes no steps, and only goes back to stable.
+	// +optional
+	Fault *Fault `json:"fault,omitempty"`
 
 	Commands `json:",inline"`
 }
@@ -80,6 +86,11 @@ type Commands struct {
 	// PromotedBy is the authenticated user who set promote. Perch fills it in.
 	// +optional
 	PromotedBy string `json:"promotedBy,omitempty"`
+
+	// Undo says that the run takes back the promotion of its stable version. Once the run is promoted,
+	// `perch undo` never goes back to that version. It needs the verb promote.
+	// +optional
+	Undo bool `json:"undo,omitempty"`
 
 	// Paused keeps the run at its step. It is still judged, and can still roll back. It needs the verb pause.
 	// +optional

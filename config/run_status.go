@@ -57,6 +57,13 @@ type RolloutRunStatus struct {
 	// Weight is the percentage of traffic that the candidate has now.
 	// +optional
 	Weight float64 `json:"weight"`
+	// WeightLimit is the most that the analysis lets the candidate have at the moment, in percent.
+	// +optional
+	WeightLimit float64 `json:"weightLimit,omitempty"`
+	// Weights are those of the default steps, once they have been fitted to the traffic. They replace those in the spec.
+	// +listType=atomic
+	// +optional
+	Weights []float64 `json:"weights,omitempty"`
 	// Steps records each step that has begun.
 	// +listType=atomic
 	// +optional

@@ -3,7 +3,7 @@ package config
 // Canary moves traffic to the new version in steps.
 type Canary struct {
 	// Steps are taken in order; after the last one the new version is promoted.
-	// The default is 5, 25 and 50 percent, a minute each.
+	// The default steps last a minute each. Their weights follow the traffic, and end at 50 percent.
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=atomic
 	// +optional

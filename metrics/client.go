@@ -1,4 +1,4 @@
-// Package metrics reads raw samples from Prometheus, and turns them into exact counts of requests. See docs/metrics.md.
+// Package metrics reads raw samples from Prometheus or from its targets, and turns them into exact counts of requests. See docs/metrics.md.
 package metrics
 
 import (
@@ -9,6 +9,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/api"
@@ -46,6 +47,7 @@ type Client struct {
 	api promv1.API
 	// sharing is nil unless Readers share queries.
 	sharing *sharing
+	list    *targetList
 }
 
 // NewClient returns a client for the Prometheus at address. A nil transport means the default one.
@@ -61,7 +63,7 @@ func NewClient(address string, transport http.RoundTripper) (*Client, error) {
 	if err != nil {
 		return nil, errors.New("the address is not a URL")
 	}
-	return &Client{api: promv1.NewAPI(client)}, nil
+	return &Client{api: promv1.NewAPI(client), list: &targetList{}}, nil
 }
 
 // guardedTransport tells Thanos not to send partial responses, and limits the size of every response.
@@ -74,6 +76,9 @@ func (t guardedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	request = request.Clone(request.Context())
 	query := request.URL.Query()
 	query.Set("partial_response", "false")
+	if strings.HasSuffix(request.URL.Path, "/targets") {
+		query.Set("state", "active") // The dropped ones are every other port in the cluster.
+	}
 	request.URL.RawQuery = query.Encode()
 	response, err := t.next.RoundTrip(request)
 	if err == nil {

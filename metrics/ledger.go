@@ -21,6 +21,13 @@ type ledger struct {
 	targets map[targetKey]targetPosition
 }
 
+func newLedger(after time.Time) ledger {
+	return ledger{
+		cursor: modelTime(after), floor: modelTime(after), interval: assumedInterval,
+		counted: map[streamKey]streamPosition{}, targets: map[targetKey]targetPosition{},
+	}
+}
+
 // streamPosition is the last counted point of a stream.
 type streamPosition struct {
 	point
@@ -144,11 +151,17 @@ func (l *ledger) count(scrapes []*targetScrape, now model.Time) []analysis.Scrap
 			l.add(ts, &round)
 		}
 		round.Candidate, round.Stable = withinRequests(round.Candidate), withinRequests(round.Stable)
-		rounds, scrapes, l.cursor = append(rounds, round), scrapes[n:], end
+		rounds, scrapes = append(rounds, round), scrapes[n:]
+		l.advance(end)
 	}
-	maps.DeleteFunc(l.counted, func(_ streamKey, m streamPosition) bool { return l.cursor.Sub(m.at) > forgetAfter })
-	maps.DeleteFunc(l.targets, func(_ targetKey, m targetPosition) bool { return l.cursor.Sub(m.at) > forgetAfter })
 	return rounds
+}
+
+// advance moves the cursor, and forgets what has long been gone.
+func (l *ledger) advance(to model.Time) {
+	l.cursor = to
+	maps.DeleteFunc(l.counted, func(_ streamKey, m streamPosition) bool { return to.Sub(m.at) > forgetAfter })
+	maps.DeleteFunc(l.targets, func(_ targetKey, m targetPosition) bool { return to.Sub(m.at) > forgetAfter })
 }
 
 // previousRound is when the targets of a round were last counted.
@@ -194,23 +207,8 @@ func (l *ledger) nextRound(scrapes []*targetScrape, now model.Time) (n int, comp
 func (l *ledger) add(ts *targetScrape, round *analysis.Scrape) {
 	restarted := l.restarted(ts)
 	for i, s := range ts.streams {
-		increase := l.increase(s, ts.points[i], restarted[s.side])
-		if increase == nil {
-			continue
-		}
-		total := increase[len(increase)-1]
-		var c analysis.Counts
-		if s.counts {
-			c.Requests = total
-		}
-		s.outcome.add(&c, total)
-		if s.times {
-			c.Latency = analysis.Histogram{Bounds: s.bounds, Within: increase[:len(s.bounds)], Total: total}
-		}
-		if s.side == candidate {
-			round.Candidate = round.Candidate.Add(c)
-		} else {
-			round.Stable = round.Stable.Add(c)
+		if increase := l.increase(s, ts.points[i], restarted[s.side]); increase != nil {
+			s.addTo(round, increase)
 		}
 	}
 	switch last := l.targets[ts.target]; {

@@ -27,8 +27,8 @@ const (
 // Reader counts two versions' requests, scrape by scrape, from raw samples. It never counts a request twice, and loses
 // none when a Read fails. It is not safe for concurrent use.
 type Reader struct {
+	families
 	client        *Client
-	families      []*family
 	replicaLabels []string
 	ledger        ledger
 	// fixed means that the interval was configured. known means that it was configured or measured.
@@ -40,26 +40,16 @@ type Reader struct {
 // NewReader returns a reader of the requests counted after the given time, which may be an earlier reader's Cursor. It
 // uses only the source's selectors, scrape interval and replica labels.
 func NewReader(client *Client, source config.MetricSourceSpec, stable, candidate Version, after time.Time) (*Reader, error) {
-	selectors, err := selectorsOf(source)
+	all, err := familiesOf(source, stable, candidate)
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{client: client, replicaLabels: source.ReplicaLabels, ledger: ledger{
-		cursor: modelTime(after), floor: modelTime(after), interval: assumedInterval,
-		counted: map[streamKey]streamPosition{}, targets: map[targetKey]targetPosition{},
-	}}
+	r := &Reader{families: all, client: client, replicaLabels: source.ReplicaLabels, ledger: newLedger(after)}
 	if len(r.replicaLabels) == 0 {
 		r.replicaLabels = defaultReplicaLabels
 	}
 	if source.ScrapeInterval != nil && source.ScrapeInterval.Duration > 0 {
 		r.ledger.interval, r.fixed, r.known = source.ScrapeInterval.Duration, true, true
-	}
-	for _, s := range selectors {
-		f, err := newFamily(s, [2]Version{stable, candidate})
-		if err != nil {
-			return nil, err
-		}
-		r.families = append(r.families, f)
 	}
 	return r, nil
 }
@@ -75,16 +65,6 @@ func (r *Reader) Interval() time.Duration {
 		return 0
 	}
 	return r.ledger.interval
-}
-
-// ByService reports whether the versions are told apart by Service, as in a gateway's metrics, and not by pod.
-func (r *Reader) ByService() bool {
-	return !slices.ContainsFunc(r.families, func(f *family) bool { return !f.uses("$service") })
-}
-
-// CountsUnrouted reports whether the counts include requests that did not come through the Service's routes.
-func (r *Reader) CountsUnrouted() bool {
-	return !r.ByService() || slices.ContainsFunc(r.families, func(f *family) bool { return f.CountsUnrouted })
 }
 
 // Read returns the scrapes since the last call, up to the given time. On an error it still returns those that it could count.
@@ -195,7 +175,7 @@ func (c *Client) Probe(ctx context.Context, source config.MetricSourceSpec, at t
 		return false, err
 	}
 	for _, s := range selectors {
-		value, err := c.query(ctx, "count("+seriesQuery(s, func(string) string { return ".+" })+")", at)
+		value, err := c.query(ctx, "count("+seriesQuery(s, anyValue)+")", at)
 		if err != nil {
 			return false, err
 		}

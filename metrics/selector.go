@@ -56,10 +56,55 @@ type family struct {
 	query  string
 	// batchKey is the same for all families of one selector, so that their queries can be combined.
 	batchKey string
+	// names matches the names of its metrics.
+	names    *regexp.Regexp
 	versions [2]matcher
 	ignore   []matcher
 	outcomes [redirected + 1][]matcher
 }
+
+// families are all those of a source, for one run.
+type families []*family
+
+func familiesOf(source config.MetricSourceSpec, stable, candidate Version) (all families, err error) {
+	selectors, err := selectorsOf(source)
+	for _, s := range selectors {
+		f, err := newFamily(s, [2]Version{stable, candidate})
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, f)
+	}
+	return all, err
+}
+
+// ByService reports whether the versions are told apart by Service, as in a gateway's metrics, and not by pod.
+func (all families) ByService() bool {
+	return !slices.ContainsFunc(all, func(f *family) bool { return !f.uses("$service") })
+}
+
+// CountsUnrouted reports whether the counts include requests that did not come through the Service's routes.
+func (all families) CountsUnrouted() bool {
+	return !all.ByService() || slices.ContainsFunc(all, func(f *family) bool { return f.CountsUnrouted })
+}
+
+// mayBeOn reports whether a target's own labels leave it possible that it has series of either version. Another app's pod has none.
+func (all families) mayBeOn(target Target) bool {
+	return slices.ContainsFunc(all, func(f *family) bool {
+		return slices.ContainsFunc(f.versions[:], func(m matcher) bool {
+			for label, re := range m {
+				// A listed target's namespace is that of its pod, and a gateway's series may have their own.
+				if value, set := target.Labels[label]; set && (!target.Listed || label == "pod") && !re.MatchString(string(value)) {
+					return false
+				}
+			}
+			return true
+		})
+	})
+}
+
+// anyValue fills each variable with a pattern that matches any workload.
+func anyValue(string) string { return ".+" }
 
 type matcher map[model.LabelName]*regexp.Regexp
 
@@ -93,6 +138,9 @@ func newFamily(s config.MetricSelector, versions [2]Version) (*family, error) {
 	f := &family{MetricSelector: s, values: []func(string) string{versions[stable].pattern, versions[candidate].pattern}}
 	f.query, f.batchKey = seriesQuery(s, f.values...), seriesQuery(s, func(name string) string { return name })
 	var err error
+	if f.names, err = regexp.Compile("^(?:" + namePattern(s) + ")$"); err != nil {
+		return nil, err
+	}
 	for i, v := range versions {
 		if f.versions[i], err = newMatcher(s.Labels, v.pattern); err != nil {
 			return nil, err
@@ -133,8 +181,7 @@ func (f *family) isStatus(labels model.Metric) bool {
 	return string(labels[model.MetricNameLabel]) != f.Requests && !f.isHistogram(labels)
 }
 
-// seriesQuery selects the series that match with any of the given values for the variables.
-func seriesQuery(s config.MetricSelector, values ...func(string) string) string {
+func namePattern(s config.MetricSelector) string {
 	var names []string
 	if s.Requests != "" {
 		names = append(names, s.Requests)
@@ -145,7 +192,12 @@ func seriesQuery(s config.MetricSelector, values ...func(string) string) string 
 	if s.Statuses != "" {
 		names = append(names, "(?:"+s.Statuses+")")
 	}
-	matchers := []string{fmt.Sprintf("__name__=~%q", strings.Join(names, "|"))}
+	return strings.Join(names, "|")
+}
+
+// seriesQuery selects the series that match with any of the given values for the variables.
+func seriesQuery(s config.MetricSelector, values ...func(string) string) string {
+	matchers := []string{fmt.Sprintf("__name__=~%q", namePattern(s))}
 	for _, label := range slices.Sorted(maps.Keys(s.Labels)) {
 		var patterns []string
 		for _, value := range values {

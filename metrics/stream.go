@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/common/model"
+
+	"github.com/perch-delivery/perch/analysis"
 )
 
 // ErrSameSeries means that the selectors find one series for both versions.
@@ -51,6 +53,24 @@ type point struct {
 }
 
 func (p point) total() float64 { return p.values[len(p.values)-1] }
+
+// addTo adds counts of the stream, in the form of a point's values, to its version's in a scrape.
+func (s *stream) addTo(scrape *analysis.Scrape, values []float64) {
+	total := values[len(values)-1]
+	var c analysis.Counts
+	if s.counts {
+		c.Requests = total
+	}
+	s.outcome.add(&c, total)
+	if s.times {
+		c.Latency = analysis.Histogram{Bounds: s.bounds, Within: values[:len(s.bounds)], Total: total}
+	}
+	if s.side == candidate {
+		scrape.Candidate = scrape.Candidate.Add(c)
+	} else {
+		scrape.Stable = scrape.Stable.Add(c)
+	}
+}
 
 // nativeBounds returns the bounds at which native histograms are read: powers of √2, in the histogram's own unit, from
 // about a millisecond to about a minute. They are bucket bounds in every schema from 1 up.

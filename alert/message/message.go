@@ -82,6 +82,8 @@ func title(a config.Alert, cluster string) string {
 			return where + subject + " failed, and its rollback is not complete"
 		}
 		return where + subject + " was rolled back"
+	case config.EventFailedAfterPromotion:
+		return where + subject + " is failing since its promotion by run " + a.Run
 	case config.EventStableDown:
 		return where + subject + " failed, and stable has no ready pod to roll back to"
 	case config.EventHeldWithoutData:
@@ -100,6 +102,8 @@ func next(a config.Alert) string {
 	switch a.Event {
 	case config.EventTest:
 		return ""
+	case config.EventFailedAfterPromotion:
+		return config.UndoCommand(a.Namespace, a.Policy, a.Origin)
 	case config.EventAwaitingApproval:
 		return fmt.Sprintf("perch approve %s -n %s --step %d --run-uid %s", a.Policy, a.Namespace, a.Step, a.RunUID)
 	}

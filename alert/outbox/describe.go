@@ -38,6 +38,11 @@ func describe(run *config.RolloutRun, e event) config.Alert {
 		a.Message = plan(run)
 		return a
 	}
+	if fault := faultOf(run); fault != nil {
+		a.ID, a.Reason, a.Check, a.Message = id(run.UID, e.kind, fault.At.UTC().String()), fault.Reason, fault.Check, plain.Truncate(fault.Message, maxMessageBytes)
+		a.Exposure, a.Traffic, a.Critical = "all traffic for "+span(e.at.Sub(status.EndedAt.Time)), traffic(run), true
+		return a
+	}
 	a.Step, a.Reason, a.Message = status.Step, status.Reason, status.Message
 	a.Exposure, a.Traffic = exposure(run, e.at), traffic(run)
 	if m := status.Measurements; m != nil {
@@ -80,8 +85,11 @@ func clipped(origin *config.Origin) *config.Origin {
 }
 
 func plan(run *config.RolloutRun) string {
+	if run.Spec.DefaultSteps {
+		return "The candidate will get more and more traffic, in steps that fit the Service's."
+	}
 	var parts []string
-	for _, step := range steps.Of(run.Spec.Policy) {
+	for _, step := range steps.OfRun(run) {
 		parts = append(parts, fmt.Sprintf("%s for %s", step, span(step.For)))
 	}
 	return plain.Truncate("The candidate will get "+strings.Join(parts, ", then ")+".", maxMessageBytes)
@@ -89,12 +97,15 @@ func plan(run *config.RolloutRun) string {
 
 // exposure says how long the candidate had how much traffic. A step's traffic lasts until the next step's begins.
 func exposure(run *config.RolloutRun, end time.Time) string {
+	if run.Spec.Fault != nil {
+		return "all traffic since its promotion"
+	}
 	if at := run.Status.TrafficRestoredAt; at != nil {
 		end = at.Time
 	} else if at := run.Status.CommittedAt; at != nil {
 		end = at.Time
 	}
-	planned := steps.Of(run.Spec.Policy)
+	planned := steps.OfRun(run)
 	var spans []string
 	for i, step := range slices.Backward(run.Status.Steps) {
 		if step.StartedAt != nil && i < len(planned) {
@@ -125,7 +136,7 @@ func restored(run *config.RolloutRun) bool {
 }
 
 func traffic(run *config.RolloutRun) string {
-	planned, serving := steps.Of(run.Spec.Policy), int(run.Status.ServingStep)
+	planned, serving := steps.OfRun(run), int(run.Status.ServingStep)
 	switch {
 	case run.Status.Phase == config.PhasePromoted:
 		return "All traffic is on the new version."

@@ -3,6 +3,7 @@ package outbox
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -24,7 +25,13 @@ type event struct {
 }
 
 // NeedsPerson reports whether an event needs someone to act. The others are informational.
-func NeedsPerson(e config.AlertEvent) bool { return e == config.EventRolledBack || isWait(e) }
+func NeedsPerson(e config.AlertEvent) bool {
+	return isFailure(e) || isWait(e)
+}
+
+func isFailure(e config.AlertEvent) bool {
+	return e == config.EventRolledBack || e == config.EventFailedAfterPromotion
+}
 
 // isWait reports whether an event says that a run cannot continue by itself.
 func isWait(e config.AlertEvent) bool {
@@ -46,10 +53,26 @@ func rolledBack(run *config.RolloutRun) bool {
 	return run.Status.Verdict != nil && run.Status.Verdict.Outcome == config.PhaseRolledBack
 }
 
+// faultOf is the latest fault that a run's version has had since its promotion, or nil.
+func faultOf(run *config.RolloutRun) *config.Fault {
+	fault := &config.Fault{}
+	if text := run.Annotations[keys.Fault]; text == "" || run.Status.Phase != config.PhasePromoted || json.Unmarshal([]byte(text), fault) != nil {
+		return nil
+	}
+	return fault
+}
+
 // events lists what has happened to a run so far, and what it is waiting for now.
 func events(run *config.RolloutRun, now time.Time) []event {
 	status, finished := run.Status, Finished(run)
-	list := []event{{config.EventStarted, run.CreationTimestamp.Time}}
+	if fault := faultOf(run); fault != nil {
+		// The run has its finalizer back only for this. Its earlier events have been sent, and are no longer remembered.
+		return []event{{config.EventFailedAfterPromotion, fault.At.Time}}
+	}
+	var list []event
+	if run.Spec.Fault == nil {
+		list = append(list, event{config.EventStarted, run.CreationTimestamp.Time})
+	}
 	if wait := config.AlertEvent(status.Reason); isWait(wait) && !finished {
 		list = append(list, event{wait, now})
 	}

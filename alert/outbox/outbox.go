@@ -158,14 +158,14 @@ func prune(channel *config.AlertChannel, now time.Time) {
 	}
 }
 
-// priority says what a full outbox drops first: informational alerts, then delivered ones, and undelivered rollbacks last.
+// priority says what a full outbox drops first: informational alerts, then delivered ones, and undelivered failures last.
 func priority(e config.OutboxEntry) int {
 	switch {
 	case !NeedsPerson(e.Alert.Event):
 		return 0
 	case e.DeliveredAt != nil:
 		return 1
-	case e.Alert.Event != config.EventRolledBack:
+	case !isFailure(e.Alert.Event):
 		return 2
 	}
 	return 3

@@ -358,3 +358,25 @@ func TestEveryRollbackIsSentOnceAndResolvedOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAFaultAfterPromotionIsSentAloneAndResolved(t *testing.T) {
+	for name, end := range map[string]func(*rig){
+		"by a recovery":    func(r *rig) { r.policy.Status.Watch.RecoveredAt = r.now() },
+		"by a replacement": func(r *rig) { r.policy.Status.Watch = &config.WatchStatus{Run: "checkout-2"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, pager)
+			r.start("v2")
+			run := r.run()
+			r.end(config.PhasePromoted)
+			r.advance(time.Minute)
+			run.Annotations = map[string]string{keys.Fault: fmt.Sprintf(`{"message": "it fails", "at": %q}`, r.Now.Format(metav1.RFC3339Micro))}
+			r.Runs, r.policy.Status.Watch = []config.RolloutRun{*run}, &config.WatchStatus{Run: run.Name}
+			r.advance(time.Hour)
+			r.expect("send FailedAfterPromotion checkout-1")
+			end(r)
+			r.advance(time.Minute)
+			r.expect("resolve FailedAfterPromotion checkout-1")
+		})
+	}
+}

@@ -16,6 +16,8 @@ func resolution(a config.Alert, s Snapshot) string {
 		return "the test is over"
 	case a.Event == config.EventRolledBack:
 		return rollbackResolution(a, s)
+	case a.Event == config.EventFailedAfterPromotion:
+		return faultResolution(a, s)
 	case isWait(a.Event):
 		return waitResolution(a, s)
 	}
@@ -51,6 +53,21 @@ func rollbackResolution(a config.Alert, s Snapshot) string {
 		return "the change was reverted"
 	}
 	return ""
+}
+
+func faultResolution(a config.Alert, s Snapshot) string {
+	policy := s.policy(a.Namespace, a.Policy)
+	if policy == nil || a.PolicyUID != "" && policy.UID != a.PolicyUID {
+		return "the policy was deleted"
+	}
+	// The watch is in the status from well before any fault, so a cached policy that is behind still has it.
+	switch status, watch := policy.Status, policy.Status.Watch; {
+	case watch != nil && watch.Run == a.Run && (watch.RecoveredAt == nil || !watch.RecoveredAt.After(a.Time.Time)):
+		return ""
+	case status.Accepted != nil && status.Accepted.Hash == a.Candidate.Hash:
+		return "the version is healthy again"
+	}
+	return "the version was replaced"
 }
 
 // waitResolution keeps the alert open if the run's reason changes for a moment within the same step.

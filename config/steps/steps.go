@@ -42,6 +42,19 @@ func Of(spec config.RolloutPolicySpec) []Step {
 	return list
 }
 
+// OfRun returns a run's steps. Default ones have the weights that were fitted to the traffic, once that has been done.
+func OfRun(run *config.RolloutRun) []Step {
+	list := Of(run.Spec.Policy)
+	if len(run.Status.Weights) == 0 || len(list) == 0 {
+		return list
+	}
+	fitted := make([]Step, len(run.Status.Weights))
+	for i, weight := range run.Status.Weights {
+		fitted[i] = Step{Kind: config.StepWeight, Weight: weight, For: list[0].For}
+	}
+	return fitted
+}
+
 // Load is the percentage of the Service's full load that the candidate must be able to carry.
 func (s Step) Load() float64 {
 	switch s.Kind {

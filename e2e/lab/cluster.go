@@ -44,10 +44,11 @@ type Cluster struct {
 	Config     *rest.Config     // the administrator's; copy it before changing it
 	Client     client.WithWatch // uncached; knows Kubernetes', Gateway API's and Perch's kinds
 
-	PrometheusURL  string
-	GatewayAddress string // host:port for HTTPRoutes and GRPCRoutes, without TLS
-	TLSAddress     string // host:port for TLSRoutes, passed through by server name
-	LogDir         string
+	PrometheusURL     string
+	GatewayMetricsURL string // the page that Prometheus scrapes
+	GatewayAddress    string // host:port for HTTPRoutes and GRPCRoutes, without TLS
+	TLSAddress        string // host:port for TLSRoutes, passed through by server name
+	LogDir            string
 
 	dir       string
 	audited   bool
@@ -170,6 +171,7 @@ func (c *Cluster) claimAddresses(context.Context) (err error) {
 			return err
 		}
 	}
+	c.GatewayMetricsURL = "http://" + at.gatewayMetrics.String() + "/metrics"
 	c.PrometheusURL, c.GatewayAddress, c.TLSAddress = "http://"+at.prometheus.String(), at.http.String(), at.tls.String()
 	return nil
 }

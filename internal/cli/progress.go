@@ -95,14 +95,14 @@ func stageOf(run *config.RolloutRun) string {
 	if run.Status.Phase != config.PhaseProgressing {
 		return phaseOf(run)
 	}
-	return fmt.Sprintf("Step %d/%d %g%%", run.Status.Step, len(steps.Of(run.Spec.Policy)), run.Status.Weight)
+	return fmt.Sprintf("Step %d/%d %g%%", run.Status.Step, len(steps.OfRun(run)), run.Status.Weight)
 }
 
 // activityOf is a run's message without the step or the verdict, which are printed separately.
 func activityOf(run *config.RolloutRun) string {
 	status := run.Status
 	if status.Verdict == nil {
-		return strings.TrimPrefix(status.Message, fmt.Sprintf("step %d of %d: ", status.Step, len(steps.Of(run.Spec.Policy))))
+		return strings.TrimPrefix(status.Message, fmt.Sprintf("step %d of %d: ", status.Step, len(steps.OfRun(run))))
 	}
 	if activity, found := strings.CutPrefix(status.Message, status.Verdict.Message+" ("); found {
 		return strings.TrimSuffix(activity, ")")

@@ -96,6 +96,9 @@ func (s *Session) summary(r ops.Release) [][]string {
 	if accepted := r.Policy.Status.Accepted; accepted != nil {
 		rows = append(rows, []string{"Stable", fmt.Sprintf("%s (%s)", strings.Join(accepted.Images, ", "), accepted.Hash)})
 	}
+	if watch := r.Policy.Status.Watch; watch != nil && watch.Fault == nil && !r.Active() {
+		rows = append(rows, []string{"Watched", "for another " + describe.Elapsed(s.Clock.Now(), watch.Until.Time)})
+	}
 	if r.Run == nil {
 		return rows
 	}
@@ -110,6 +113,9 @@ func (s *Session) summary(r ops.Release) [][]string {
 	if r.Active() && !strings.Contains(state.Message, status.Message) {
 		rows = append(rows, []string{"Waiting", status.Message})
 	}
+	if m := status.Measurements; m != nil && m.Source != "" {
+		rows = append(rows, []string{"Counted in", m.Source})
+	}
 	if status.Verdict != nil {
 		rows = append(rows, []string{"Verdict", fmt.Sprintf("%s (%s): %s", status.Verdict.Outcome, status.Verdict.Reason, status.Verdict.Message)})
 	}
@@ -118,7 +124,7 @@ func (s *Session) summary(r ops.Release) [][]string {
 
 func (s *Session) stepRows(run *config.RolloutRun) [][]string {
 	rows := [][]string{{"STEP", "CANDIDATE GETS", "FOR", "STATE", "NOTES"}}
-	for i, step := range steps.Of(run.Spec.Policy) {
+	for i, step := range steps.OfRun(run) {
 		var record config.StepStatus
 		if i < len(run.Status.Steps) {
 			record = run.Status.Steps[i]
@@ -230,6 +236,8 @@ func (s *Session) nextRows(r ops.Release) [][]string {
 	case !r.Active() && r.Policy.Status.Rejected != nil:
 		steer("retry", "try the same version again")
 		rows = append(rows, []string{s.UndoCommand(r), "set the Deployment's template back to the stable version"})
+	case !r.Active() && r.Policy.Status.Watch != nil && r.Policy.Status.Watch.Fault != nil:
+		rows = append(rows, []string{s.UndoCommand(r), "go back to the previous version"})
 	case !r.Active():
 	case r.Run.Status.Verdict != nil:
 		rows = append(rows, []string{s.Command("wait", r.Policy), "wait until the verdict is carried out"})

@@ -104,15 +104,19 @@ func (s *Session) Undo(ctx context.Context, name string, to *int64) error {
 	case u.ChangedConfig != "":
 		s.say("%s: the template of Deployment %s is back at %s; revert it in Git or Helm too", policy, u.Deployment.Name, version)
 		s.say("%s has changed since, and undo does not write it: put the old contents back. Until then, that version goes through the steps with the new contents.", u.ChangedConfig)
+		if !u.IsStable && !u.AlreadySet {
+			if _, err := s.PromoteUndo(ctx, u); err != nil {
+				s.say("The newer version is not marked as undone: %v", err)
+			}
+		}
 		return nil
 	case u.IsStable && u.AlreadySet:
 		s.say("%s: %s is already the stable version", policy, version)
 		return nil
-	case u.AlreadySet:
-		return s.Promote(ctx, policy)
+	case !u.AlreadySet:
+		s.say("%s: the template of Deployment %s is back at %s", policy, u.Deployment.Name, version)
+		s.say("Git or Helm will bring the newer template back at its next apply: revert it there too.")
 	}
-	s.say("%s: the template of Deployment %s is back at %s", policy, u.Deployment.Name, version)
-	s.say("Git or Helm will bring the newer template back at its next apply: revert it there too.")
 	if u.IsStable {
 		if u.Active() {
 			s.say("%s ends, and its traffic returns to the stable pods.", u.Run.Name)

@@ -73,7 +73,7 @@ func (c *Client) DeliveryCommand(verb string, d *config.Delivery) string {
 // because the Delivery would apply the newer template again.
 func (c *Client) UndoCommand(r Release) string {
 	if r.Run != nil {
-		if key, ok := describe.OriginDelivery(r.Run.Spec.Origin); ok {
+		if key, ok := r.Run.Spec.Origin.DeliveryKey(); ok {
 			return c.DeliveryCommand("undo", &config.Delivery{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}})
 		}
 	}

@@ -97,7 +97,8 @@ func revision(version string) config.Revision {
 }
 
 // released builds a policy that began at v1. The word "v2:Promoted" is a run of v2 in that phase, where Committed is
-// a promotion past its point of no return. "v2" alone sets the template, and "config" changes a tracked ConfigMap.
+// a promotion past its point of no return, Undo is one by `perch undo`, and Fault is an automatic undo of that version.
+// "v2" alone sets the template, and "config" changes a tracked ConfigMap.
 func released(history string) (r Release, runs []config.RolloutRun) {
 	r = Release{Policy: &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, Deployment: &appsv1.Deployment{}}
 	status, template := &r.Policy.Status, &r.Deployment.Spec.Template
@@ -116,6 +117,11 @@ func released(history string) (r Release, runs []config.RolloutRun) {
 		switch run.Status.Phase {
 		case config.PhasePromoted:
 			status.Accepted = &run.Spec.Candidate
+		case "Undo":
+			run.Status.Phase, run.Spec.Undo, status.Accepted = config.PhasePromoted, true, &run.Spec.Candidate
+		case "Fault":
+			run.Status.Phase, run.Spec.Fault, run.Spec.Stable = config.PhaseRolledBack, &config.Fault{}, runs[len(runs)-1].Spec.Stable
+			status.Accepted, status.Rejected = &run.Spec.Stable, &config.Rejection{Run: run.Name, Revision: run.Spec.Candidate}
 		case config.PhaseRolledBack:
 			status.Rejected = &config.Rejection{Run: run.Name, Revision: run.Spec.Candidate}
 		case "Committed":
@@ -151,6 +157,14 @@ func TestWhereUndoGoes(t *testing.T) {
 		{two + "v4:Progressing", new(int64(3)), "never promoted"},
 		{two + "v4:RolledBack v3", new(int64(3)), "never promoted"},
 		{two + "v2:Superseded v3", new(int64(3)), "v2 by a run"},
+		{two + "v2:Undo", nil, "v1 by a run"},
+		{two + "v2:Undo v1:Undo", nil, "no run on record promoted shop:v1"},
+		{two + "v2:Undo v4:Promoted", nil, "v2 by a run"},
+		{two + "v2:Undo", new(int64(2)), "shop:v3 was undone"},
+		{two + "v2:Undo v3:Promoted v4:Promoted", nil, "v3 by a run"},
+		{two + "v3:Fault", nil, "v2 at once"},
+		{two + "v3:Fault v2", nil, "v1 by a run"},
+		{two + "v3:Fault v2", new(int64(2)), "shop:v3 was undone"},
 	} {
 		r, runs := released(c.history)
 		plan, err := planUndo(r, runs, c.to)

@@ -80,7 +80,7 @@ func (c *Client) Approve(ctx context.Context, name string, step int32) (Release,
 
 func (c *Client) checkApprovable(run *config.RolloutRun, step int32) error {
 	var next int32
-	for i, planned := range steps.Of(run.Spec.Policy) {
+	for i, planned := range steps.OfRun(run) {
 		number := int32(i + 1)
 		if planned.Approval && number == step {
 			return nil

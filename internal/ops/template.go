@@ -65,7 +65,8 @@ func (c *Client) awaitRun(ctx context.Context, r Release, template corev1.PodTem
 		case !SameAsWritten(now.Deployment.Spec.Template, template):
 			return false, fmt.Errorf("someone changed the template of Deployment %s again: see %s", now.Deployment.Name, c.Command("status", r.Policy))
 		case now.Run == nil || now.Run.Spec.Number <= r.Policy.Status.Runs || !SameAsWritten(now.Run.Spec.Candidate.Template, template):
-			if stalled := meta.FindStatusCondition(now.Policy.Status.Conditions, config.ConditionStalled); stalled != nil && stalled.Reason != "RolledBack" {
+			if stalled := meta.FindStatusCondition(now.Policy.Status.Conditions, config.ConditionStalled); stalled != nil && stalled.Reason != "RolledBack" &&
+				stalled.Reason != config.ReasonFailedAfterPromotion {
 				return false, fmt.Errorf("the template is set, but no run can start: %s", stalled.Message)
 			}
 			return false, nil

@@ -76,6 +76,9 @@ func planUndo(r Release, runs []config.RolloutRun, to *int64) (UndoPlan, error) 
 	if err != nil {
 		return UndoPlan{}, err
 	}
+	if !SameTemplate(target.Template, stable.Template) && undone(target, runs) {
+		return UndoPlan{}, fmt.Errorf("%s was undone, so it is known to be bad: choose another run, or deploy it again to take it through the steps", describe.Version(target))
+	}
 	if SameAsWritten(template, target.Template) && !SameTemplate(template, target.Template) {
 		return UndoPlan{}, errors.New("that version differs only in a ConfigMap or Secret, which undo does not write: put its contents back")
 	}
@@ -100,14 +103,31 @@ func isPromoted(run *config.RolloutRun) bool {
 	return run.Status.Phase == config.PhasePromoted || run.Status.CommittedAt != nil
 }
 
-// replacedBy returns the version that was stable before the latest promotion.
-func replacedBy(stable config.Revision, runs []config.RolloutRun) (config.Revision, error) {
+// undone reports whether a version was taken back, by a command or after a fault, and has not been released again since.
+func undone(version config.Revision, runs []config.RolloutRun) bool {
+	is := func(other config.Revision) bool { return SameTemplate(other.Template, version.Template) }
 	for _, run := range slices.Backward(runs) {
-		if isPromoted(&run) && SameTemplate(run.Spec.Candidate.Template, stable.Template) {
-			return run.Spec.Stable, nil
+		switch {
+		case run.Spec.Fault != nil && is(run.Spec.Candidate), run.Spec.Undo && isPromoted(&run) && is(run.Spec.Stable):
+			return true
+		case isPromoted(&run) && is(run.Spec.Candidate):
+			return false
 		}
 	}
-	return config.Revision{}, fmt.Errorf("no run on record promoted %s, so the version before it is not known", describe.Version(stable))
+	return false
+}
+
+// replacedBy returns the last version that was stable before this one, and has not been undone.
+func replacedBy(stable config.Revision, runs []config.RolloutRun) (config.Revision, error) {
+	version := stable
+	for _, run := range slices.Backward(runs) {
+		if isPromoted(&run) && !run.Spec.Undo && SameTemplate(run.Spec.Candidate.Template, version.Template) {
+			if version = run.Spec.Stable; !undone(version, runs) && !SameTemplate(version.Template, stable.Template) {
+				return version, nil
+			}
+		}
+	}
+	return config.Revision{}, fmt.Errorf("no run on record promoted %s, so the version before it is not known", describe.Version(version))
 }
 
 // promotedBy returns the version that a run released, provided that it was stable at some time.
@@ -167,9 +187,11 @@ func (c *Client) checkCanPromote(ctx context.Context, r Release, templateIsTarge
 	return nil
 }
 
-// PromoteUndo waits for the run that Undo has caused, and makes it skip its steps.
-func (c *Client) PromoteUndo(ctx context.Context, plan UndoPlan) (*config.RolloutRun, error) {
-	started, err := c.awaitRun(ctx, plan.Release, plan.Target.Template)
+// PromoteUndo waits for the run that Undo has caused, and marks it as an undo. Unless configuration has changed, it also makes it skip its steps.
+func (c *Client) PromoteUndo(ctx context.Context, plan UndoPlan) (started *config.RolloutRun, err error) {
+	if started = plan.Run; !plan.AlreadySet {
+		started, err = c.awaitRun(ctx, plan.Release, plan.Target.Template)
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, TimeoutError(fmt.Sprintf("the template is set, but no run has started, so it will go through the steps: %s says why", c.Command("status", plan.Policy)))
 	}
@@ -180,7 +202,7 @@ func (c *Client) PromoteUndo(ctx context.Context, plan UndoPlan) (*config.Rollou
 		if run.UID != started.UID {
 			return fmt.Errorf("%s has replaced it", run.Name)
 		}
-		run.Spec.Promote = true
+		run.Spec.Undo, run.Spec.Promote = true, run.Spec.Promote || plan.ChangedConfig == ""
 		return nil
 	})
 	if err != nil {

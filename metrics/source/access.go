@@ -32,6 +32,9 @@ func Refusal(spec config.MetricSourceSpec, namespace string, analysis config.Ana
 	case spec.PolicyQueries == config.PolicyQueriesRefused && len(analysis.Queries) > 0:
 		return &Problem{ReasonQueriesNotAllowed, fmt.Sprintf("MetricSource %s does not allow a policy's own queries: remove analysis.queries, or name another source in analysis.source",
 			analysis.Source)}
+	case spec.Address == "" && len(spec.Targets) > 0 && len(analysis.Queries) > 0:
+		return &Problem{ReasonQueriesNotAllowed, fmt.Sprintf("MetricSource %s has no Prometheus to run a policy's own queries: remove analysis.queries, or give the source an address",
+			analysis.Source)}
 	case spec.PolicyQueries == config.PolicyQueriesAllowed || len(spec.AllowedNamespaces) == 1:
 		return nil
 	}

@@ -1,4 +1,4 @@
-// Package source connects to the Prometheus that a MetricSource describes.
+// Package source connects to the Prometheus or the targets that a MetricSource describes.
 package source
 
 import (
@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	promconfig "github.com/prometheus/common/config"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
@@ -31,25 +33,32 @@ func (p *Problem) Error() string { return p.Message }
 
 // Connection is a client for one generation of a MetricSource.
 type Connection struct {
+	// Client is nil if the source has no address.
 	*metrics.Client
-	Spec config.MetricSourceSpec
+	Pages *metrics.Pages
+	Spec  config.MetricSourceSpec
 
-	queries, tokens *http.Transport
+	queries, tokens, pages *http.Transport
+	cluster                client.Reader
+
+	mu   sync.Mutex
+	pods map[podList]listedPods
 }
 
 // Close drops idle connections. Queries under way finish.
 func (c *Connection) Close() {
 	c.queries.CloseIdleConnections()
 	c.tokens.CloseIdleConnections()
+	c.pages.CloseIdleConnections()
 }
 
 // Connect reads the source's Secrets from the given namespace, and makes its client. Its errors are Problems.
 func Connect(ctx context.Context, s *config.MetricSource, secrets client.Reader, namespace string) (*Connection, error) {
-	return ConnectWithin(ctx, egress.Guard{}, s, secrets, namespace)
+	return ConnectWithin(ctx, egress.Guard{}, clock.RealClock{}, s, secrets, namespace)
 }
 
-// ConnectWithin is like Connect, but queries and token requests go through the given guard.
-func ConnectWithin(ctx context.Context, guard egress.Guard, s *config.MetricSource, secrets client.Reader, namespace string) (*Connection, error) {
+// ConnectWithin is like Connect, but all its requests go through the given guard.
+func ConnectWithin(ctx context.Context, guard egress.Guard, now clock.PassiveClock, s *config.MetricSource, secrets client.Reader, namespace string) (*Connection, error) {
 	invalid := func(err error) error {
 		return &Problem{"SourceInvalid", fmt.Sprintf("MetricSource %s is not valid: %v", s.Name, err)}
 	}
@@ -69,9 +78,17 @@ func ConnectWithin(ctx context.Context, guard egress.Guard, s *config.MetricSour
 		return nil, invalid(err)
 	}
 	// The token endpoint has its own transport, because the source's CA and client certificate are not meant for it.
-	c := &Connection{Spec: s.Spec, queries: guard.Transport(), tokens: guard.Transport()}
+	c := &Connection{Spec: s.Spec, queries: guard.Transport(), tokens: guard.Transport(), pages: guard.Transport(), cluster: secrets, pods: map[podList]listedPods{}}
 	c.queries.TLSClientConfig, c.queries.DisableCompression = tlsConfig, true
 	c.queries.MaxIdleConnsPerHost, c.queries.IdleConnTimeout = 1000, 5*time.Minute
+	// Compressing a large page each second would cost its target more than sending it.
+	c.pages.DisableCompression = true
+	if s.Spec.Address == "" {
+		c.Pages = metrics.NewPages(c.authenticated(settings), now)
+		return c, nil
+	}
+	// The credentials are Prometheus's, so no target gets them.
+	c.Pages = metrics.NewPages(promconfig.NewUserAgentRoundTripper("perch", c.pages), now)
 	if c.Client, err = metrics.NewClient(s.Spec.Address, c.authenticated(settings)); err != nil {
 		return nil, invalid(err)
 	}

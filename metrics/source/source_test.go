@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/perch-delivery/perch/config"
@@ -123,7 +124,7 @@ func TestNeitherQueriesNorTokensGoToALinkLocalAddress(t *testing.T) {
 		if to.tokenURL != "" {
 			s.Spec.Auth.OAuth2 = &config.MetricSourceOAuth2{TokenURL: to.tokenURL + "?key=" + secretValue, ClientID: "perch", ClientSecret: *key("value")}
 		}
-		c, err := ConnectWithin(t.Context(), guard, s, secrets, "perch")
+		c, err := ConnectWithin(t.Context(), guard, clock.RealClock{}, s, secrets, "perch")
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -41,11 +41,16 @@ type Request struct {
 	Rejected Span
 	// Routed is when the gateway reported on the step's routes. Before then, a candidate is not blamed for getting no requests.
 	Routed time.Time
-	Step   int32
+	// Step is 0 before the candidate has had traffic. Only the Service's traffic is read then.
+	Step int32
 	// Since is when this step's routes were written. A new Step or Since starts a new step.
 	Since time.Time
 	// Share is the candidate's intended part of the traffic, from 0 to 1. It is 0 where that is not known.
 	Share float64
+	// Limit is the part that the candidate has in place of Share, if that is less, and else 0.
+	Limit float64
+	// Promoted means that the run is over, and its candidate is being watched. The verdict for a fault is Suspect.
+	Promoted bool
 	// Last means that a promotion follows this step, so it may pass only once each enabled check has been made.
 	Last bool
 	// Withdrawn is when the candidate's traffic was withdrawn after a Suspect verdict. It is zero while the candidate has traffic.
@@ -66,6 +71,8 @@ type Verdict string
 const (
 	// Pending means that this step has not been evaluated yet.
 	Pending Verdict = "Pending"
+	// Prepared answers the question of step 0.
+	Prepared Verdict = "Prepared"
 	// Pass means that the step has had enough requests, and there is no evidence against the candidate.
 	Pass Verdict = "Pass"
 	// Mounting means that evidence against the candidate is building, or that the step's figures are beyond the
@@ -75,7 +82,7 @@ const (
 	// within a bounded time.
 	Incomplete Verdict = "Incomplete"
 	// Suspect means that requests are failing, but the candidate may not be the cause. Its traffic must be withdrawn at
-	// once, and its pods kept. Once stable has been measured with all the traffic, the verdict becomes Fail or Cleared.
+	// once, and its pods kept. After a pause, or once stable has been measured with all the traffic, the verdict becomes Fail or Cleared.
 	Suspect Verdict = "Suspect"
 	// Cleared means that a suspicion was not confirmed. It stays until the step starts again, with a new Since.
 	Cleared Verdict = "Cleared"
@@ -99,7 +106,13 @@ type Result struct {
 	Step  int32
 	At    time.Time
 	// Interval is the time between scrapes, or 0 if it is not known.
-	Interval     time.Duration
+	Interval time.Duration
+	// Rate is the Service's requests a second, or 0 if it has had none.
+	Rate float64
+	// Limit is the largest part of the traffic that the candidate should have now, or 0 for no limit.
+	Limit float64
+	// Indirect means that the targets could not be read, so Prometheus is.
+	Indirect     bool
 	Measurements config.Measurements
 	Checkpoint   *config.Evidence
 }

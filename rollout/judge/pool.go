@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/perch-delivery/perch/config/steps"
 	"github.com/perch-delivery/perch/internal/runtime/telemetry"
 	"github.com/perch-delivery/perch/rollout/evidence"
 )
@@ -39,7 +40,7 @@ type entry struct {
 }
 
 // NewPool returns a pool, to be added to a manager. It reads MetricSources through reader, and their Secrets through
-// secrets, in the controller's namespace. It calls notify when a run's verdict or reason changes. It does not for new
+// secrets, in the controller's namespace. It calls notify when a run's verdict, reason or limit changes. It does not for new
 // figures alone, so that a scrape does not trigger a reconcile of every run at once.
 func NewPool(reader, secrets client.Reader, controllerNamespace string, clock clock.Clock, notify func(run types.NamespacedName)) *Pool {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -163,7 +164,8 @@ func (p *Pool) publish(e *entry, about evidence.Request, result evidence.Result)
 	if e.result.Verdict == evidence.Fail || (result.Verdict != evidence.Fail && keyOf(about) != keyOf(e.request)) {
 		return false
 	}
-	changed := result.Verdict != e.result.Verdict || result.Reason != e.result.Reason || result.Stuck != e.result.Stuck
+	changed := result.Verdict != e.result.Verdict || result.Reason != e.result.Reason || result.Stuck != e.result.Stuck ||
+		(result.Step > 0 && steps.Limited(100*about.Share, 100*result.Limit) != steps.Limited(100*about.Share, 100*e.result.Limit))
 	e.result = result
 	return changed
 }

@@ -27,9 +27,29 @@ type Queries struct {
 	Interval time.Duration
 }
 
-// queries returns a run's own queries, limited to what the source allows.
-func (c *connection) queries(r evidence.Request, candidate, stable metrics.Version, interval time.Duration) Queries {
-	return Queries{Client: c.Client, Source: c.Spec, Service: serviceOf(r), Analysis: r.Analysis, Candidate: candidate, Stable: stable, Interval: interval}
+// queried is the values of a run's own queries at some time.
+type queried struct {
+	at                time.Time
+	step              stepKey
+	candidate, stable analysis.Gauges
+}
+
+// runQueries puts the values of the run's own queries into the gauges. While the targets are read, evaluations
+// come more often than Prometheus has new samples, so values are used for several.
+func (w *worker) runQueries(ctx context.Context, source *connection, r evidence.Request, candidate, stable *analysis.Gauges) {
+	q, now, interval := &w.queried, w.clock.Now(), w.queryInterval()
+	if source.Client == nil {
+		return
+	}
+	if !w.Direct || q.step != w.Step || now.Sub(q.at) >= interval/4 {
+		q.at, q.step = now, w.Step
+		Queries{Client: source.Client, Source: source.Spec, Service: serviceOf(r), Analysis: r.Analysis,
+			Candidate: w.readerFor.candidate, Stable: w.readerFor.stable, Interval: interval}.Run(ctx, now, &q.candidate, &q.stable)
+	}
+	candidate.Queries, candidate.Gaps, stable.Queries, stable.Gaps = q.candidate.Queries, q.candidate.Gaps, q.stable.Queries, q.stable.Gaps
+	if w.Direct {
+		candidate.QueryInterval, stable.QueryInterval = interval, interval
+	}
 }
 
 // Run runs all queries in parallel for both versions. It puts each value into the gauges, or the reason why there is none.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"reflect"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,6 +43,10 @@ type worker struct {
 	failed bool
 	// failedAt is when a read last failed. It is zero once the scrapes up to then have been counted.
 	failedAt time.Time
+	// readAt is when a read last worked.
+	readAt time.Time
+	// queried has the latest values of the policy's own queries.
+	queried queried
 }
 
 // progress is the worker's own part of a checkpoint. Its field names are stored, so they must not change.
@@ -60,16 +63,14 @@ type progress struct {
 	// PastInDoubt means that stable's past was empty, and Prometheus has returned no samples since. The history is
 	// read again once it does.
 	PastInDoubt bool
+	// PrometheusInterval is the scrape interval in stable's past, or 0 if that had too few samples.
+	PrometheusInterval time.Duration
+	reading
 }
 
 type checkpoint struct {
 	progress
 	Analysis []byte
-}
-
-type readerKey struct {
-	source            countSource
-	stable, candidate metrics.Version
 }
 
 // evaluate reads new scrapes and judges them. It returns a nil result if nothing has changed, and the time to wait
@@ -79,21 +80,30 @@ func (w *worker) evaluate(ctx context.Context, r evidence.Request) (*evidence.Re
 	if err == nil {
 		err = source.checkAccess(ctx, r)
 	}
+	if err == nil && w.run == nil {
+		err = w.start(ctx, source, r)
+	}
+	if err == nil {
+		err = w.openReader(source, r)
+	}
 	if err != nil {
 		return w.unavailable(r, err), w.retry()
 	}
-	if err := w.prepare(ctx, source, r); err != nil {
+	newStep := w.beginStep(r)
+	w.run.Route(analysis.Routing{Routed: r.Routed, Withdrawn: r.Withdrawn, Restored: r.Restored, Limit: r.Limit})
+	scrapes, err := w.read(ctx, source, r)
+	if w.reader == nil {
 		return w.unavailable(r, err), w.retry()
 	}
-	newStep := w.beginStep(r)
-	w.run.Route(analysis.Routing{Routed: r.Routed, Withdrawn: r.Withdrawn, Restored: r.Restored})
-	scrapes, err := w.reader.Read(ctx, w.clock.Now())
 	if w.PastInDoubt && len(scrapes) > 0 {
-		if err := w.readPast(ctx, source, r, w.run); err != nil {
+		if err := w.readPast(ctx, source, r, w.run); err != nil && !w.Direct {
 			w.reader = nil // A new reader will read these scrapes again.
 			return w.unavailable(r, err), w.retry()
 		}
 		w.PastInDoubt = false
+	}
+	if direct, ok := w.reader.(*metrics.TargetReader); ok {
+		w.Totals = direct.Totals()
 	}
 	w.cursor = w.reader.Cursor()
 	failed := w.observe(r, scrapes)
@@ -116,30 +126,9 @@ func (w *worker) mustWithdraw(r evidence.Request) bool {
 	return w.run != nil && w.run.Suspects() && r.Withdrawn.IsZero() && w.Step == keyOf(r)
 }
 
-// prepare creates the analysis at the first evaluation, and a new reader whenever the source or the Services change.
-func (w *worker) prepare(ctx context.Context, source countSource, r evidence.Request) error {
-	if w.run == nil {
-		if err := w.start(ctx, source, r); err != nil {
-			return err
-		}
-	}
-	key := readerKey{source, namesOf(r, r.Stable, r.Stable.Services), namesOf(r, r.Candidate, r.Candidate.Services)}
-	if w.reader != nil && reflect.DeepEqual(key.stable, w.readerFor.stable) && reflect.DeepEqual(key.candidate, w.readerFor.candidate) && source == w.readerFor.source {
-		return nil
-	}
-	reader, err := source.count(key.stable, key.candidate, w.cursor)
-	if err != nil {
-		return err
-	}
-	w.reader, w.readerFor = reader, key
-	if borrowed := serviceNames(switchedServices(r)); borrowed != w.Borrowed && reader.ByService() && r.Withdrawn.IsZero() {
-		w.Borrowed, w.CleanFrom = borrowed, r.Since
-	}
-	return nil
-}
-
 // start resumes from the checkpoint if there is one. Otherwise it reads stable's past.
-func (w *worker) start(ctx context.Context, source countSource, r evidence.Request) error {
+func (w *worker) start(ctx context.Context, source *connection, r evidence.Request) error {
+	w.readAt = w.clock.Now()
 	run, err := analysis.New(Policy(r.Analysis))
 	if err != nil {
 		return invalidAnalysis(err)
@@ -155,17 +144,22 @@ func (w *worker) start(ctx context.Context, source countSource, r evidence.Reque
 		}
 		log.FromContext(ctx).Error(err, "Judging the step again from its start, as its checkpoint cannot be read", "namespace", r.Namespace, "workload", r.Workload)
 	}
-	if err := w.readPast(ctx, source, r, run); err != nil {
+	w.reading = firstReading(source, r)
+	// Targets that the source lists can be read while its Prometheus is down.
+	if err := w.readPast(ctx, source, r, run); err != nil && (!w.Direct || len(source.Spec.Targets) == 0) {
 		return err
 	}
-	w.run, w.cursor = run, r.Since
+	w.run, w.cursor = run, cmp.Or(r.Since, r.RunStart)
 	return nil
 }
 
 // readPast gives the analysis what stable served before the run.
-func (w *worker) readPast(ctx context.Context, source countSource, r evidence.Request, run *analysis.Run) error {
+func (w *worker) readPast(ctx context.Context, source *connection, r evidence.Request, run *analysis.Run) error {
+	if w.PastInDoubt = true; source.Client == nil {
+		return nil
+	}
 	runStart := cmp.Or(r.RunStart, r.Since)
-	reader, err := source.count(namesOf(r, r.Stable, baseline(r)), namesOf(r, r.Candidate, candidateOnlyServices(r)), runStart.Add(-evidence.PastLength))
+	reader, err := metrics.NewReader(source.Client, source.Spec, namesOf(r, r.Stable, baseline(r)), namesOf(r, r.Candidate, candidateOnlyServices(r)), runStart.Add(-evidence.PastLength))
 	if err != nil {
 		return err
 	}
@@ -173,7 +167,7 @@ func (w *worker) readPast(ctx context.Context, source countSource, r evidence.Re
 	if err != nil {
 		return err
 	}
-	w.PastInDoubt = len(past) == 0
+	w.PastInDoubt, w.PrometheusInterval = len(past) == 0, reader.Interval()
 	for _, s := range past {
 		if rejected := s.End.After(r.Rejected.From) && s.Start.Before(r.Rejected.To); !rejected || !reader.ByService() {
 			run.Remember(s)
@@ -188,18 +182,21 @@ func (w *worker) readPast(ctx context.Context, source countSource, r evidence.Re
 }
 
 func (w *worker) beginStep(r evidence.Request) bool {
+	if r.Step == 0 {
+		return w.last.At.IsZero()
+	}
 	if w.Step == keyOf(r) {
 		w.run.ResumeStep(r.Last, w.reader.CountsUnrouted())
 		return false
 	}
-	again := w.Step.Step == r.Step && w.Step.Since != 0
+	again := (w.Step.Step == r.Step && w.Step.Since != 0) || r.Promoted
 	if again {
 		// The candidate had lost its traffic or its ready pods, so requests from that time are not evidence.
 		w.CleanFrom = r.Since
 	}
 	w.run.BeginStep(analysis.Step{
 		Start: r.Since, Share: r.Share, CountsUnrouted: w.reader.CountsUnrouted(),
-		Last: r.Last, Again: again, NewPods: r.Candidate.Desired > w.Pods,
+		Last: r.Last, Again: again, NewPods: r.Candidate.Desired > w.Pods, Promoted: r.Promoted,
 	})
 	w.Step, w.Pods = keyOf(r), r.Candidate.Desired
 	return true
@@ -208,7 +205,9 @@ func (w *worker) beginStep(r evidence.Request) bool {
 func (w *worker) observe(r evidence.Request, scrapes []analysis.Scrape) (failed bool) {
 	for _, s := range scrapes {
 		w.LastScrape = s.End
-		if s, clean := w.attribute(r, s); clean {
+		if s, clean := w.attribute(r, s); clean && r.Step == 0 {
+			w.run.Remember(s)
+		} else if clean {
 			failed = w.run.Observe(s)
 		}
 	}
@@ -234,17 +233,24 @@ func (w *worker) attribute(r evidence.Request, s analysis.Scrape) (analysis.Scra
 	return s, !r.Restored.IsZero() && !s.Start.Before(r.Restored)
 }
 
-func (w *worker) judge(ctx context.Context, source countSource, r evidence.Request, failed bool) evidence.Result {
+func (w *worker) judge(ctx context.Context, source *connection, r evidence.Request, failed bool) evidence.Result {
+	result := evidence.Result{
+		Verdict: evidence.Prepared, Step: r.Step, At: w.clock.Now(), Interval: w.reader.Interval(),
+		Rate: w.run.Rate(), Limit: w.run.ShareLimit(cmp.Or(w.reader.Interval(), w.PrometheusInterval)), Indirect: w.WhyIndirect != "",
+	}
+	if r.Step == 0 {
+		result.Measurements.Source, result.Checkpoint = w.describeReading(), w.checkpoint(ctx)
+		return result
+	}
 	candidate, stable := gaugesOf(r.Candidate), gaugesOf(r.Stable)
 	if !failed && !w.mustWithdraw(r) {
-		source.queries(r, w.readerFor.candidate, w.readerFor.stable, w.reader.Interval()).Run(ctx, w.clock.Now(), &candidate, &stable)
+		w.runQueries(ctx, source, r, &candidate, &stable)
 	}
-	now := w.clock.Now()
-	report := w.run.Judge(now, candidate, stable)
-	result := evidence.Result{
-		Verdict: evidence.Verdict(report.Verdict), Reason: report.Reason, Message: report.Message, Check: report.Name, Stuck: report.Stuck,
-		Step: r.Step, At: now, Interval: w.reader.Interval(), Measurements: measurements(report, candidate, stable), Checkpoint: w.checkpoint(ctx),
-	}
+	result.At = w.clock.Now()
+	report := w.run.Judge(result.At, candidate, stable)
+	result.Verdict, result.Reason, result.Message, result.Check, result.Stuck = evidence.Verdict(report.Verdict), report.Reason, report.Message, report.Name, report.Stuck
+	result.Measurements, result.Checkpoint = measurements(report, candidate, stable), w.checkpoint(ctx)
+	result.Measurements.Source = w.describeReading()
 	switch {
 	case result.Verdict == evidence.Fail || (result.Verdict == evidence.Suspect && r.Withdrawn.IsZero()) || result.Verdict == evidence.Cleared:
 		return result

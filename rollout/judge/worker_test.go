@@ -236,6 +236,7 @@ func restart(s *stage) {
 
 func evidenceAcrossSteps(s *stage) {
 	s.begin()
+	s.request.Analysis.Compare.Latency.Warmup = &metav1.Duration{} // Errors in a warm-up would get a second try.
 	s.play(2, 5)
 	s.nextStep(0.25)
 	s.play(1, 5)

@@ -66,7 +66,7 @@ func (a alertmanager) Send(ctx context.Context, batch Batch) error {
 func (a alertmanager) alert(m message.Message, batch Batch) alertmanagerAlert {
 	// Labels are the alert's identity, so the severity must not change while it fires.
 	identity := m
-	identity.Critical = m.Event == config.EventStableDown
+	identity.Critical = m.Event == config.EventStableDown || m.Event == config.EventFailedAfterPromotion
 	alert := alertmanagerAlert{
 		Labels: map[string]string{
 			"alertname": "Perch" + string(m.Event), "alert_id": m.ID, "severity": string(identity.Severity()),

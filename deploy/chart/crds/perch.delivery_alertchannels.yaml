@@ -133,6 +133,7 @@ spec:
                     for.
                   enum:
                   - RolledBack
+                  - FailedAfterPromotion
                   - StableDown
                   - HeldWithoutData
                   - AwaitingApproval

@@ -36,7 +36,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          MetricSource is a Prometheus, and the way to find request metrics in it.
+          MetricSource says where request metrics are, in a Prometheus or on the targets themselves, and how to find a version's.
           Policies use the one named "default" unless they name another.
         properties:
           apiVersion:
@@ -57,12 +57,12 @@ spec:
           metadata:
             type: object
           spec:
-            description: MetricSourceSpec says where a Prometheus is and what to read
-              from it.
+            description: MetricSourceSpec says where request metrics are, and which
+              to read.
             properties:
               address:
                 description: Address is the base URL of Prometheus, or of anything
-                  that serves its query API.
+                  that serves its query API. It may be left out if there are targets.
                 maxLength: 2048
                 type: string
               allowedNamespaces:
@@ -77,8 +77,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: set
               auth:
-                description: Auth says how to authenticate. Its Secrets are in the
-                  controller's namespace.
+                description: Auth says how to authenticate to Prometheus, or without
+                  an address to the targets. Its Secrets are in the controller's namespace.
                 properties:
                   basic:
                     description: Basic is HTTP basic authentication.
@@ -269,6 +269,10 @@ spec:
                 - opentelemetry
                 - client-golang
                 type: string
+              prometheusOnly:
+                description: PrometheusOnly keeps Perch from reading the targets itself.
+                  A bad release then fails more requests, the slower Prometheus scrapes.
+                type: boolean
               replicaLabels:
                 description: |-
                   ReplicaLabels are the labels that tell the members of a Prometheus pair apart. Series that differ
@@ -407,12 +411,99 @@ spec:
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: atomic
-            required:
-            - address
+              targets:
+                description: Targets are the pages of metrics that Perch reads during
+                  a run. If left out, it asks Prometheus which they are.
+                items:
+                  description: MetricTarget is one page of metrics, or that of each
+                    of some pods. It has either url, or selector and port.
+                  properties:
+                    namespace:
+                      description: Namespace is that of the pods. If left out, it
+                        is the namespace of the policy that is being judged.
+                      maxLength: 63
+                      type: string
+                    path:
+                      description: Path is that of the pods' page. The default is
+                        /metrics.
+                      maxLength: 256
+                      type: string
+                    port:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: Port is the name or number of the pods' port.
+                      x-kubernetes-int-or-string: true
+                    scheme:
+                      description: Scheme is http, the default, or https.
+                      enum:
+                      - http
+                      - https
+                      type: string
+                    selector:
+                      description: Selector picks the pods. Their series get the labels
+                        namespace and pod, unless they have them.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    url:
+                      description: URL is the address of one process's page. Do not
+                        give that of a Service with several pods, since each has its
+                        own counters.
+                      maxLength: 2048
+                      type: string
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
             x-kubernetes-validations:
             - message: set either preset or selectors
               rule: has(self.preset) != has(self.selectors)
+            - message: set address to your Prometheus, or list targets
+              rule: has(self.address) || has(self.targets)
           status:
             default:
               observedGeneration: -1
@@ -420,7 +511,7 @@ spec:
             properties:
               conditions:
                 description: |-
-                  Conditions has Ready, which is true when Prometheus answers. Its reason, SeriesFound or NoSeries, says whether
+                  Conditions has Ready, which is true when Prometheus answers, or without an address the targets do. Its reason, SeriesFound or NoSeries, says whether
                   the selectors match anything.
                 items:
                   description: Condition contains details for one aspect of the current

@@ -259,14 +259,13 @@ spec:
                       rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                 type: object
               canary:
-                description: |-
-                  Canary moves traffic to the new version in steps. It is the default, with
-                  steps of 5, 25 and 50 percent, a minute each.
+                description: Canary moves traffic to the new version in steps. It
+                  is the default.
                 properties:
                   steps:
                     description: |-
                       Steps are taken in order; after the last one the new version is promoted.
-                      The default is 5, 25 and 50 percent, a minute each.
+                      The default steps last a minute each. Their weights follow the traffic, and end at 50 percent.
                     items:
                       description: Step gives the candidate some traffic. It has exactly
                         one of weight, match and mirror.
@@ -505,6 +504,26 @@ spec:
                   their Secrets, and whoever writes the policy must then be allowed to read the namespace's Secrets. False tracks
                   nothing. The annotation `perch.delivery/track: "false"` leaves one ConfigMap or Secret out.
                 type: boolean
+              watch:
+                description: Watch says how the new version is watched after its promotion.
+                properties:
+                  for:
+                    description: For is how long it is compared with the previous
+                      version's past. The default is 10m, and 0s turns the watch off.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a number with a unit (ms, s, m or h), such as
+                        30s or 1h30m
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                  onFault:
+                    description: OnFault is Alert, the default, or Undo, which goes
+                      back to the previous version without asking.
+                    enum:
+                    - Alert
+                    - Undo
+                    type: string
+                type: object
               windows:
                 description: |-
                   Windows are the times at which a run may start, take its next step or be promoted. With none, it may do so at any
@@ -817,6 +836,82 @@ spec:
                 description: Runs is how many runs the policy has started.
                 format: int64
                 type: integer
+              watch:
+                description: Watch is set while the accepted version is watched after
+                  its promotion.
+                properties:
+                  evidence:
+                    description: Evidence is the run's last checkpoint, from which
+                      the watch starts.
+                    properties:
+                      cursor:
+                        description: Cursor is the time of the last sample counted.
+                        format: date-time
+                        type: string
+                      state:
+                        description: State is the encoded state of the tests. Its
+                          format is private to the controller.
+                        format: byte
+                        type: string
+                    required:
+                    - cursor
+                    - state
+                    type: object
+                  fault:
+                    description: Fault is set from when the version fails until it
+                      has recovered.
+                    properties:
+                      at:
+                        description: At is when it was found.
+                        format: date-time
+                        type: string
+                      check:
+                        description: Check names the criterion or comparison that
+                          failed. It is left out for a fault of the pods.
+                        type: string
+                      message:
+                        description: Message gives the figures.
+                        type: string
+                      reason:
+                        description: Reason is one word for it.
+                        type: string
+                    required:
+                    - at
+                    - message
+                    - reason
+                    type: object
+                  hash:
+                    description: Hash is the version's.
+                    type: string
+                  ports:
+                    description: Ports are those of the Service.
+                    items:
+                      format: int32
+                      type: integer
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  recoveredAt:
+                    description: RecoveredAt is when the last fault ended.
+                    format: date-time
+                    type: string
+                  run:
+                    description: Run is the name of the run that promoted the version.
+                    type: string
+                  since:
+                    description: Since is when the run ended.
+                    format: date-time
+                    type: string
+                  until:
+                    description: Until is when the watch ends, unless there is a fault
+                      then.
+                    format: date-time
+                    type: string
+                required:
+                - hash
+                - run
+                - since
+                - until
+                type: object
               weight:
                 description: Weight is the percentage of traffic that the candidate
                   has now.

@@ -151,6 +151,33 @@ spec:
                 - replicaSet
                 - template
                 type: object
+              defaultSteps:
+                description: 'DefaultSteps says that the policy lists no steps. Their
+                  weights are then fitted to the traffic: see status.weights.'
+                type: boolean
+              fault:
+                description: Fault is set if the candidate had been promoted and has
+                  failed since. The run takes no steps, and only goes back to stable.
+                properties:
+                  at:
+                    description: At is when it was found.
+                    format: date-time
+                    type: string
+                  check:
+                    description: Check names the criterion or comparison that failed.
+                      It is left out for a fault of the pods.
+                    type: string
+                  message:
+                    description: Message gives the figures.
+                    type: string
+                  reason:
+                    description: Reason is one word for it.
+                    type: string
+                required:
+                - at
+                - message
+                - reason
+                type: object
               number:
                 description: Number counts the policy's runs from 1.
                 format: int64
@@ -395,14 +422,13 @@ spec:
                           rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                     type: object
                   canary:
-                    description: |-
-                      Canary moves traffic to the new version in steps. It is the default, with
-                      steps of 5, 25 and 50 percent, a minute each.
+                    description: Canary moves traffic to the new version in steps.
+                      It is the default.
                     properties:
                       steps:
                         description: |-
                           Steps are taken in order; after the last one the new version is promoted.
-                          The default is 5, 25 and 50 percent, a minute each.
+                          The default steps last a minute each. Their weights follow the traffic, and end at 50 percent.
                         items:
                           description: Step gives the candidate some traffic. It has
                             exactly one of weight, match and mirror.
@@ -643,6 +669,28 @@ spec:
                       their Secrets, and whoever writes the policy must then be allowed to read the namespace's Secrets. False tracks
                       nothing. The annotation `perch.delivery/track: "false"` leaves one ConfigMap or Secret out.
                     type: boolean
+                  watch:
+                    description: Watch says how the new version is watched after its
+                      promotion.
+                    properties:
+                      for:
+                        description: For is how long it is compared with the previous
+                          version's past. The default is 10m, and 0s turns the watch
+                          off.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a number with a unit (ms, s, m or h), such
+                            as 30s or 1h30m
+                          rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                      onFault:
+                        description: OnFault is Alert, the default, or Undo, which
+                          goes back to the previous version without asking.
+                        enum:
+                        - Alert
+                        - Undo
+                        type: string
+                    type: object
                   windows:
                     description: |-
                       Windows are the times at which a run may start, take its next step or be promoted. With none, it may do so at any
@@ -770,6 +818,11 @@ spec:
                 - replicaSet
                 - template
                 type: object
+              undo:
+                description: |-
+                  Undo says that the run takes back the promotion of its stable version. Once the run is promoted,
+                  `perch undo` never goes back to that version. It needs the verb promote.
+                type: boolean
             required:
             - candidate
             - number
@@ -980,6 +1033,10 @@ spec:
                       rolls it back.'
                     format: int32
                     type: integer
+                  source:
+                    description: Source says whether the requests are counted on the
+                      targets or in Prometheus, how often, and why.
+                    type: string
                   stable:
                     description: Stable is what the running version did in this step.
                     properties:
@@ -1234,6 +1291,17 @@ spec:
                 description: Weight is the percentage of traffic that the candidate
                   has now.
                 type: number
+              weightLimit:
+                description: WeightLimit is the most that the analysis lets the candidate
+                  have at the moment, in percent.
+                type: number
+              weights:
+                description: Weights are those of the default steps, once they have
+                  been fitted to the traffic. They replace those in the spec.
+                items:
+                  type: number
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec

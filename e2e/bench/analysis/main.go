@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 	"github.com/perch-delivery/perch/e2e/bench/analysis/simulate"
 	"github.com/perch-delivery/perch/rollout/judge"
 )
+
+// intervals are those at which Perch gets its counts: from the targets themselves, and from three usual settings of Prometheus.
+var intervals = []time.Duration{time.Second, 15 * time.Second, 30 * time.Second, time.Minute}
 
 // result is how one rule did.
 type result struct {
@@ -26,12 +30,18 @@ type result struct {
 
 func main() {
 	seed := flag.Uint64("seed", 2026, "seed of the simulation")
-	releases := flag.Int("releases", 2000, "releases of each kind")
+	releases := flag.Int("releases", 1000, "releases of each kind")
 	docs := flag.String("docs", "", "directory in which to update benchmarks.md and its plot")
 	flag.Parse()
 
-	rules := []simulate.Rule{simulate.Perch(judge.Policy(config.Analysis{})), simulate.Flagger.Judge, simulate.Argo.Judge}
-	names := []string{"Perch, default policy", "Flagger tutorial: " + simulate.Flagger.String(), "Argo Rollouts, failureLimit 3: " + simulate.Argo.String()}
+	var rules []simulate.Rule
+	var names []string
+	for _, interval := range intervals {
+		rules, names = append(rules, simulate.Perch(judge.Policy(config.Analysis{}), interval)), append(names, fmt.Sprintf("Perch, with counts every %g s", interval.Seconds()))
+	}
+	rules = append(rules, simulate.Flagger.Judge, simulate.Argo.Judge, simulate.Oracle)
+	names = append(names, "Flagger tutorial: "+simulate.Flagger.String(), "Argo Rollouts, failureLimit 3: "+simulate.Argo.String(), "The limit: a test that knows both rates")
+	fixed := len(rules)
 	for _, t := range grid() {
 		rules, names = append(rules, t.Judge), append(names, t.String())
 	}
@@ -39,12 +49,11 @@ func main() {
 	for i, scores := range simulate.Scores(rules, simulate.Kinds, *seed, *releases) {
 		results = append(results, result{names[i], scores, simulate.Summarise(simulate.Kinds, scores)})
 	}
-	named, others := results[:3:3], results[3:]
-	named = append(named, best(others), safest(others))
-	text := tables(named)
+	perch, flagger, argo, limit, others := results[:len(intervals)], results[fixed-3], results[fixed-2], results[fixed-1], results[fixed:]
+	text := totals(slices.Concat(perch, []result{flagger, argo, best(others), safest(others)}), flagger, limit) + kinds(perch, flagger)
 	fmt.Print(text)
 	if *docs != "" {
-		if err := write(*docs, text, plot(named, others)); err != nil {
+		if err := write(*docs, text, plot(perch[0], flagger, best(others), others)); err != nil {
 			log.Fatal(err)
 		}
 	}
@@ -83,40 +92,6 @@ func safest(results []result) result {
 	}
 	winner.name = "Best of the grid within 1% false rollbacks: " + winner.name
 	return winner
-}
-
-func percent(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }
-
-func tables(named []result) string {
-	var b strings.Builder
-	perch, flagger, best := named[0], named[1], named[3]
-	b.WriteString("| Rule | Healthy rolled back | In the worst kind | Failing caught | Failed requests | Times Perch's |\n|---|--:|--:|--:|--:|--:|\n")
-	for _, r := range named {
-		fmt.Fprintf(&b, "| %s | %s | %s | %s | %.0f | %.1f |\n", r.name, percent(r.FalseRollbacks), percent(r.WorstFalse), percent(r.Caught), r.Failed, r.Failed/perch.Failed)
-	}
-	for _, beyond := range []bool{false, true} {
-		if beyond {
-			b.WriteString("\nThese kinds show where the defaults stop working. They are not in the totals.\n")
-		}
-		b.WriteString("\n| Kind | Is | Rolled back by Perch | Withdrawn by Perch | Rolled back by Flagger's rule | By the grid's best | Failed requests, Perch | Flagger's rule |\n|---|---|--:|--:|--:|--:|--:|--:|\n")
-		for k, kind := range simulate.Kinds {
-			if kind.Beyond != beyond {
-				continue
-			}
-			is, failed := "healthy", "| "
-			switch kind.Class {
-			case simulate.Failing:
-				is, failed = "failing", fmt.Sprintf("%.0f | %.0f ", perch.scores[k].Failed, flagger.scores[k].Failed)
-			case simulate.Broken:
-				is, failed = "broken", fmt.Sprintf("%.0f | %.0f ", perch.scores[k].Failed, flagger.scores[k].Failed)
-			case simulate.Slow:
-				is = "slow"
-			}
-			fmt.Fprintf(&b, "| %s | %s | %s | %s | %s | %s | %s|\n", kind.Name, is, percent(perch.scores[k].RolledBack), percent(perch.scores[k].Withdrawn),
-				percent(flagger.scores[k].RolledBack), percent(best.scores[k].RolledBack), failed)
-		}
-	}
-	return b.String()
 }
 
 const (

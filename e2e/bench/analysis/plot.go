@@ -21,7 +21,7 @@ func x(falseRollbacks float64) float64 { return along(falseRollbacks, minFalse, 
 func y(failed float64) float64         { return along(failed, minFailed, maxFailed, bottom, top) }
 
 // plot draws each rule by what it costs when a release is healthy, and when it is failing.
-func plot(named, grid []result) string {
+func plot(perch, flagger, best result, grid []result) string {
 	var b strings.Builder
 	text := func(x, y float64, attributes, content string) {
 		fmt.Fprintf(&b, "<text x=\"%.0f\" y=\"%.0f\" %s>%s</text>\n", x, y, attributes, content)
@@ -52,11 +52,11 @@ func plot(named, grid []result) string {
 	for i, mark := range []struct {
 		result        result
 		label, colour string
-	}{{named[0], "Perch", "#0b62a4"}, {named[1], "Flagger tutorial", "#c2410c"}, {named[3], "Best of the grid", "#333"}} {
+	}{{perch, "Perch", "#0b62a4"}, {flagger, "Flagger tutorial", "#c2410c"}, {best, "Best of the grid", "#333"}} {
 		dot(mark.result, 6, mark.colour)
 		at := left + 110 + 140*float64(i)
 		text(at+12, top+10, `font-weight="bold" fill="`+mark.colour+`"`, mark.label)
 	}
-	text(x(named[0].FalseRollbacks)+12, y(named[0].Failed)+4, `font-weight="bold" fill="#0b62a4"`, "Perch")
+	text(x(perch.FalseRollbacks)+12, y(perch.Failed)+4, `font-weight="bold" fill="#0b62a4"`, "Perch")
 	return b.String() + "</svg>\n"
 }

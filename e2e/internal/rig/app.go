@@ -13,7 +13,7 @@ import (
 )
 
 // patience is how long a release may take.
-const patience = 5 * time.Minute
+const patience = 15 * time.Minute
 
 // Serve deploys demo:v1 in a namespace, and sends it load for at most the given time.
 func (c *Cluster) Serve(ctx context.Context, namespace string, rate float64, limit time.Duration) (*lab.Traffic, error) {

@@ -74,7 +74,7 @@ func (f *Forecast) stepLength(requests int32, percent float64) time.Duration {
 
 // fitSteps takes the default steps, and drops those that would not get enough requests in five minutes.
 func (f *Forecast) fitSteps(minRequests int32) []config.Step {
-	steps := config.RolloutPolicySpec{}.WithDefaults().Canary.Steps
+	steps := defaultCanary(f.rps(), minRequests*3/2).Steps
 	for i := range steps {
 		steps[i].For = config.NewDuration(f.stepLength(minRequests, *steps[i].Weight))
 	}

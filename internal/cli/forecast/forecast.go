@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/config/steps"
 	"github.com/perch-delivery/perch/metrics"
 	"github.com/perch-delivery/perch/metrics/source"
 	"github.com/perch-delivery/perch/rollout"
@@ -56,8 +57,25 @@ func (f *Forecaster) Forecast(ctx context.Context, policy *config.RolloutPolicy)
 		result.Metrics = Metrics{Source: spec.Analysis.Source, NotAsked: err.Error()}
 		result.warn("PrometheusNotAsked", "traffic, queries and criteria were not checked, and the times leave out waiting for requests: %v", err)
 	}
+	if policy.Spec.HasDefaultSteps() && result.rps() > 0 {
+		fitted := policy.DeepCopy()
+		fitted.Spec.Canary = defaultCanary(result.rps(), *spec.Analysis.MinRequests)
+		if seen, err = rollout.Foresee(ctx, f.Client, fitted, f.givenSource(spec.Analysis.Source), f.Now); err != nil {
+			return nil, err
+		}
+		spec, result.Outlook.Steps = fitted.Spec.WithDefaults(), seen.Steps
+	}
 	result.estimate(spec)
 	return result, ctx.Err()
+}
+
+// defaultCanary has the weights that a run would choose at that rate.
+func defaultCanary(rate float64, minRequests int32) *config.Canary {
+	canary := &config.Canary{}
+	for _, weight := range steps.DefaultWeights(rate, minRequests) {
+		canary.Steps = append(canary.Steps, config.Step{Weight: &weight})
+	}
+	return canary
 }
 
 func (f *Forecaster) givenSource(name string) *config.MetricSource {
@@ -93,6 +111,9 @@ func (f *Forecaster) ask(ctx context.Context, service string, analysis config.An
 			return fmt.Errorf("cannot query the address given by --prometheus: %w", err)
 		}
 		return nil
+	}
+	if s.Spec.Address == "" {
+		return fmt.Errorf("MetricSource %s has no Prometheus, and its targets are read only during a run", s.Name)
 	}
 	connection, err := source.Connect(ctx, s, f.Client, f.ControllerNamespace)
 	if err != nil {

@@ -30,8 +30,8 @@ var alertProviderHarmless = harmless{
 
 // eventsAbove gives the events for each floor of severity. A channel's default events are those of warn.
 var eventsAbove = map[string][]config.AlertEvent{
-	"error": {config.EventRolledBack, config.EventStableDown, config.EventHeldWithoutData},
-	"info":  {config.EventRolledBack, config.EventStableDown, config.EventHeldWithoutData, config.EventAwaitingApproval, config.EventStarted, config.EventPromoted},
+	"error": {config.EventRolledBack, config.EventFailedAfterPromotion, config.EventStableDown, config.EventHeldWithoutData},
+	"info":  {config.EventRolledBack, config.EventFailedAfterPromotion, config.EventStableDown, config.EventHeldWithoutData, config.EventAwaitingApproval, config.EventStarted, config.EventPromoted},
 }
 
 // policyLabel ties a channel to the one policy whose alerts it had.

@@ -37,6 +37,9 @@ func (o *Export) Write(ctx context.Context, reader client.Reader, policy client.
 	if err := reader.Get(ctx, client.ObjectKey{Name: run.Spec.Policy.Analysis.WithDefaults().Source}, &source); err != nil {
 		return err
 	}
+	if o.Address == "" && source.Spec.Address == "" {
+		return fmt.Errorf("MetricSource %s has no Prometheus, and Perch keeps no samples of its targets: give --prometheus, if one scrapes them", source.Name)
+	}
 	prometheus, err := Connect(cmp.Or(o.Address, source.Spec.Address), o.HTTPConfig)
 	if err != nil {
 		return err

@@ -32,7 +32,7 @@ func (t *Trace) Replay(policy analysis.Policy, gaugesAt GaugesAt) (Outcome, erro
 	if err != nil {
 		return Outcome{}, err
 	}
-	run.BeginStep(analysis.Step{Start: t.Scrapes[0].Start})
+	run.BeginStep(analysis.Step{Start: t.Scrapes[0].Start, Recorded: true})
 	var report analysis.Report
 	for i, s := range t.Scrapes {
 		run.Observe(s)

@@ -6,21 +6,11 @@ import (
 	"regexp"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/perch-delivery/perch/config"
 )
 
 // DeliveryPrefix marks an argument as the name of a Delivery.
 const DeliveryPrefix = "delivery/"
-
-// OriginDelivery returns the Delivery that started a run. It validates the name,
-// because anyone who may edit the Deployment can write the origin.
-func OriginDelivery(origin *config.Origin) (key types.NamespacedName, ok bool) {
-	key.Namespace, key.Name, _ = strings.Cut(cmp.Or(origin, &config.Origin{}).Delivery, "/")
-	return key, len(validation.IsDNS1123Label(key.Namespace))+len(validation.IsDNS1123Subdomain(key.Name)) == 0
-}
 
 // DeliveryName returns delivery/NAME.
 func DeliveryName(d *config.Delivery) string { return DeliveryPrefix + d.Name }

@@ -61,7 +61,7 @@ func checkCommands(stored, update *config.RolloutRun, user string, now metav1.Ti
 	frozen := update.Spec
 	frozen.Commands = stored.Spec.Commands
 	if !equality.Semantic.DeepEqual(frozen, stored.Spec) {
-		return nil, field.ErrorList{field.Forbidden(spec, "only abort, promote, paused, retry and approvals may change: edit the policy, for the next run")}
+		return nil, field.ErrorList{field.Forbidden(spec, "only abort, promote, undo, paused, retry and approvals may change: edit the policy, for the next run")}
 	}
 	was, is := stored.Spec.Commands, update.Spec.Commands
 	for _, c := range []struct {
@@ -69,7 +69,7 @@ func checkCommands(stored, update *config.RolloutRun, user string, now metav1.Ti
 		was, is    bool
 	}{
 		{"abort", "abort", was.Abort, is.Abort}, {"promote", "promote", was.Promote, is.Promote},
-		{"retry", "retry", was.Retry, is.Retry}, {"paused", "pause", was.Paused, is.Paused},
+		{"undo", "promote", was.Undo, is.Undo}, {"retry", "retry", was.Retry, is.Retry}, {"paused", "pause", was.Paused, is.Paused},
 	} {
 		switch late := tooLate(stored, c.verb); {
 		case c.was == c.is:

@@ -32,6 +32,7 @@ resource('validatingwebhookconfigurations').name('` + registrationName + `').che
 	reservedCondition = `(request.?subResource.orValue('') == 'status' || oldObject == null ||
 (object.metadata.?labels[?'` + keys.Policy + `'] != oldObject.metadata.?labels[?'` + keys.Policy + `'] ||
 object.metadata.?annotations[?'` + keys.PolicyLabels + `'] != oldObject.metadata.?annotations[?'` + keys.PolicyLabels + `'] ||
+object.metadata.?annotations[?'` + keys.Fault + `'] != oldObject.metadata.?annotations[?'` + keys.Fault + `'] ||
 object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences ||
 ['` + keys.Finalizer + `', '` + keys.AlertFinalizer + `'].exists(f,
 (f in object.metadata.?finalizers.orValue([])) != (f in oldObject.metadata.?finalizers.orValue([])))) &&

@@ -103,7 +103,14 @@ func (w *Webhooks) validateSource(ctx context.Context, req admission.Request) ad
 	if len(errs) > 0 {
 		return invalid(req, errs)
 	}
-	errs = checkDestination(ctx, w.Destinations.Metrics, specPath.Child("address"), s.Spec.Address)
+	if s.Spec.Address != "" {
+		errs = checkDestination(ctx, w.Destinations.Metrics, specPath.Child("address"), s.Spec.Address)
+	}
+	for i, target := range s.Spec.Targets {
+		if target.URL != "" {
+			errs = append(errs, checkDestination(ctx, w.Destinations.Metrics, specPath.Child("targets").Index(i).Child("url"), target.URL)...)
+		}
+	}
 	if oauth := s.Spec.Auth.OAuth2; oauth != nil {
 		errs = append(errs, checkDestination(ctx, w.Destinations.Metrics, specPath.Child("auth", "oauth2", "tokenURL"), oauth.TokenURL)...)
 	}

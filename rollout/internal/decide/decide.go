@@ -54,7 +54,9 @@ func (s *Snapshot) traffic(record machine.Record, workload *deployment.Driver) *
 }
 
 // Busy reports whether the decision needs pods and endpoints. They are not cached, so reading them costs API requests.
-func (s *Snapshot) Busy() bool { return s.Run() != nil || s.Workload().Busy() || s.Traffic().Busy() }
+func (s *Snapshot) Busy() bool {
+	return s.Run() != nil || s.Policy.Status.Watch != nil || s.Workload().Busy() || s.Traffic().Busy()
+}
 
 // Releasing reports whether a new version is waiting for a run or is in one, and may still get traffic through a route.
 func (s *Snapshot) Releasing() bool {

@@ -46,7 +46,7 @@ func foreseeWorkload(o *outlook.Outlook, namespace string, spec config.RolloutPo
 	o.Deployment, o.Replicas = w.Name, w.Replicas
 	o.Stable = metrics.Version{Namespace: namespace, Workload: w.Name, Services: []string{spec.Service}}
 	for i := range steps.Of(spec) {
-		o.Steps = append(o.Steps, outlook.Step{Pods: machine.InstancesAt(spec, int32(i+1), w.Replicas)})
+		o.Steps = append(o.Steps, outlook.Step{Pods: machine.InstancesAt(steps.Of(spec), int32(i+1), w.Replicas)})
 	}
 	if w.Replicas == 0 {
 		caution(o, reason.NoReplicas, "%s is scaled to zero: a new version is judged only when there are pods", w.Title())

@@ -113,7 +113,11 @@ func (l *Loop) plan(ctx context.Context, policy types.NamespacedName) (machine.P
 func (l *Loop) decide(policy types.NamespacedName, snapshot *decide.Snapshot) (machine.Plan, error) {
 	snapshot.Now, snapshot.WriteError = l.Clock.Now(), l.lastingRefusal(policy)
 	if question, asked := decide.Question(snapshot); asked {
-		snapshot.Judgement = l.Analysis.Follow(policy, snapshot.Run().UID, question)
+		subject := snapshot.Policy.UID // After a promotion there is no run.
+		if run := snapshot.Run(); run != nil {
+			subject = run.UID
+		}
+		snapshot.Judgement = l.Analysis.Follow(policy, subject, question)
 	} else {
 		l.Analysis.Forget(policy)
 	}

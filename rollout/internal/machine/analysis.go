@@ -21,7 +21,7 @@ func (r *release) measure() {
 
 func (r *release) recordMeasurements() {
 	j, status := r.in.Judgement, r.status
-	if j.Verdict == "" || j.Verdict == evidence.Pending {
+	if j.Verdict == "" || j.Verdict == evidence.Pending || unexposed(status) {
 		return
 	}
 	status.Measurements, status.MeasuredAt, r.measured = j.Measurements.DeepCopy(), r.now(), true

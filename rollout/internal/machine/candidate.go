@@ -14,9 +14,9 @@ import (
 const EvictionMemory = 30 * time.Second
 
 // InstancesAt is how many instances the candidate has in a step, whose number counts from 1. It never shrinks between steps.
-func InstancesAt(spec config.RolloutPolicySpec, number, replicas int32) int32 {
+func InstancesAt(all []steps.Step, number, replicas int32) int32 {
 	var load float64
-	for _, step := range steps.Of(spec)[:number] {
+	for _, step := range all[:number] {
 		load = max(load, step.Load())
 	}
 	return InstancesFor(load, replicas)
@@ -26,7 +26,7 @@ func (r *release) neededInstances() int32 {
 	if r.timers.running(timerStableDown) || r.status.Weight == 100 || r.switchesAtOnce() {
 		return r.workloadIs.Replicas
 	}
-	return InstancesAt(r.Spec, r.status.Step, r.workloadIs.Replicas)
+	return InstancesAt(steps.OfRun(r.Run), r.status.Step, r.workloadIs.Replicas)
 }
 
 // growCandidate gives the candidate at least that many instances.

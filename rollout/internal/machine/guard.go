@@ -69,7 +69,10 @@ func (m *machine) rest(copies []config.ConfigCopy) *report {
 	if m.do(m.workload.Resume()).Pending {
 		return m.checking()
 	}
-	m.do(m.workload.Tidy(copies))
+	m.do(m.workload.Tidy(slices.Concat(copies, m.keptForUndo())))
+	if failed := m.answerFault(); failed != nil {
+		return failed
+	}
 	if p := m.problem(); p != nil {
 		return m.stallOn(p, "%s. Until then, a new version would be held")
 	}
@@ -145,7 +148,9 @@ func (m *machine) startRun(tracked TrackedConfig) *report {
 		return waitingOn(stable, m.checking())
 	}
 	m.timers.stop(timerConfigChanged)
-	run := m.newRun(tracked.Copies)
+	wanted := *w.Wanted
+	wanted.Config = tracked.Copies
+	run := m.newRun(*m.Policy.Status.Accepted, wanted)
 	m.do(change.Do(change.Create, run, "the template is new"))
 	return waiting(reason.Starting, "starting run %s for %s", run.Name, candidate)
 }
@@ -158,9 +163,8 @@ func (m *machine) applyEndsAt() time.Time {
 	return time.Time{}
 }
 
-func (m *machine) newRun(copies []config.ConfigCopy) *config.RolloutRun {
-	policy, candidate := m.Policy, *m.workloadIs.Wanted
-	candidate.Config = copies
+func (m *machine) newRun(stable, candidate config.Revision) *config.RolloutRun {
+	policy := m.Policy
 	number := policy.Status.Runs + 1
 	run := &config.RolloutRun{
 		ObjectMeta: metav1.ObjectMeta{
@@ -170,8 +174,8 @@ func (m *machine) newRun(copies []config.ConfigCopy) *config.RolloutRun {
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(policy, config.GroupVersion.WithKind("RolloutPolicy"))},
 		},
 		Spec: config.RolloutRunSpec{
-			PolicyName: policy.Name, Number: number, Policy: m.Spec,
-			Stable: *policy.Status.Accepted, Candidate: candidate, Origin: m.workloadIs.Origin,
+			PolicyName: policy.Name, Number: number, Policy: m.Spec, DefaultSteps: policy.Spec.HasDefaultSteps(),
+			Stable: stable, Candidate: candidate, Origin: m.workloadIs.Origin,
 		},
 	}
 	run.Spec.Policy.Workload = policy.Status.Workload

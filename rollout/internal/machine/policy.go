@@ -22,6 +22,7 @@ func (m *machine) betweenRuns() *report {
 	if cleanUp := m.do(m.workload.CleanUp()); cleanUp.Pending {
 		return waitingOn(cleanUp, waiting(reason.Working, "applying changes"))
 	}
+	m.followWatch()
 	var latest *report
 	switch policyStateOf(status, m.workloadIs) {
 	case detaching:
@@ -49,7 +50,7 @@ func (m *machine) removeLeftovers() *report {
 	if wait := m.removeCandidate(pin, true); wait != nil {
 		return wait
 	}
-	m.timers.stopAllBut(timerConfigChanged, timerEvicted)
+	m.timers.stopAllBut(timerConfigChanged, timerEvicted, timerPromotedDown)
 	return nil
 }
 

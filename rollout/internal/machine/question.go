@@ -10,26 +10,26 @@ import (
 	"github.com/perch-delivery/perch/rollout/evidence"
 )
 
-// Question is what the analysis should be judging now. There is none unless the candidate has
-// traffic and instances to take it, or the run is in CheckingStable.
+// Question is what the analysis should be judging now. In a run there is none unless the candidate has yet to get
+// its first traffic, or has traffic and instances to take it, or the run is in CheckingStable.
 func Question(in *Input, observe func() WorkloadFacts) (evidence.Request, bool) {
 	run := in.Run()
-	if run == nil || run.Status.Verdict != nil {
-		return evidence.Request{}, false
+	if run == nil {
+		return watchQuestion(in, observe)
 	}
 	status, spec := &run.Status, run.Spec.Policy
 	step, weight := status.ServingStep, status.Weight
 	if s := status.Suspicion; s != nil {
 		step, weight = s.Step, s.Weight
 	}
-	if step == 0 {
+	if status.Verdict != nil || step == 0 && (!unexposed(status) || status.CandidateService == "") {
 		return evidence.Request{}, false
 	}
 	w := observe()
-	if w.Object == nil || status.Suspicion == nil && w.Candidate.Ready() == 0 {
+	if w.Object == nil || step > 0 && status.Suspicion == nil && w.Candidate.Ready() == 0 {
 		return evidence.Request{}, false
 	}
-	timers, all := timers{&status.Marks}, steps.Of(spec)
+	timers, all := timers{&status.Marks}, steps.OfRun(run)
 	own := []evidence.Service{{Name: spec.Service, Ports: status.Ports}}
 	request := evidence.Request{
 		Analysis: spec.Analysis, Namespace: in.Policy.Namespace, Workload: w.Name,
@@ -38,9 +38,15 @@ func Question(in *Input, observe func() WorkloadFacts) (evidence.Request, bool) 
 		Baseline:  own, RunStart: run.CreationTimestamp.Time,
 		Rejected: evidence.Span{From: timers.startedAt(timerRejectedFrom), To: timers.startedAt(timerRejectedUntil)},
 		// Until the gateway confirms the step, the candidate is not blamed for getting no requests.
-		Routed: later(cmp.Or(timers.startedAt(timerShifted), in.Now.Add(time.Hour)), in.WatchesBack),
-		Step:   step, Since: status.Steps[step-1].StartedAt.Time, Last: int(step) == len(all),
-		Share: weight / 100, Checkpoint: status.Evidence,
+		Routed:     later(cmp.Or(timers.startedAt(timerShifted), in.Now.Add(time.Hour)), in.WatchesBack),
+		Checkpoint: status.Evidence,
+	}
+	if step == 0 {
+		return request, true
+	}
+	request.Step, request.Since, request.Last = step, status.Steps[step-1].StartedAt.Time, int(step) == len(all)
+	if request.Share = max(weight, all[step-1].Weight) / 100; weight < all[step-1].Weight {
+		request.Limit = weight / 100
 	}
 	request.Stable.Restarts = max(0, request.Stable.Restarts-status.StableRestartsBefore)
 	if s := status.Suspicion; s != nil {

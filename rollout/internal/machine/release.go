@@ -55,6 +55,11 @@ func (r *release) reconcile() *report {
 
 func (r *release) announce() {
 	r.status.Phase = config.PhasePreparing
+	if fault := r.Run.Spec.Fault; fault != nil {
+		r.conclude(config.PhaseRolledBack, cause{reason.Reason(fault.Reason), fault.Check, "it failed after its promotion: " + fault.Message})
+		r.start(timerTakingBack)
+		return
+	}
 	candidate, stable := r.Run.Spec.Candidate, r.Run.Spec.Stable
 	what := Images(candidate)
 	if changed := candidate.ConfigChangedFrom(stable); changed != "" {
@@ -101,10 +106,12 @@ func (r *release) conclude(outcome config.Phase, c cause) *report {
 func (r *release) end() *report {
 	status, verdict := r.status, r.status.Verdict
 	status.Phase, status.Reason, status.Message = verdict.Outcome, verdict.Reason, verdict.Message
-	status.EndedAt, status.Marks, status.Evidence = r.now(), nil, nil
-	status.ServingStep, status.Weight = 0, 0
+	status.EndedAt, status.Marks = r.now(), nil
+	status.ServingStep, status.Weight, status.WeightLimit = 0, 0, 0
 	if verdict.Outcome == config.PhasePromoted {
 		status.Weight = 100
+	} else {
+		status.Evidence = nil
 	}
 	for _, hook := range r.Spec.Hooks {
 		if hook.When == config.AfterEnd {
@@ -131,16 +138,23 @@ func (r *release) close() *report {
 			r.Policy.Status.Rejected.WorkloadUID = r.workloadIs.Object.GetUID()
 		}
 	}
+	if r.status.Phase == config.PhasePromoted && r.beginWatch() {
+		return waiting(reason.Ending, "run %s has ended", r.Run.Name)
+	}
+	r.status.Evidence = nil
 	r.do(change.DropFinalizer(r.in.Run()))
 	return waiting(reason.Ending, "run %s has ended", r.Run.Name)
 }
+
+// step is the one with that number, from 1.
+func (r *release) step(number int32) steps.Step { return steps.OfRun(r.Run)[number-1] }
 
 // serving is the step whose traffic is in force, with the weight that it has now. It is the zero step if there is none.
 func (r *release) serving() steps.Step {
 	if r.status.ServingStep == 0 {
 		return steps.Step{}
 	}
-	step := steps.Of(r.Spec)[r.status.ServingStep-1]
+	step := r.step(r.status.ServingStep)
 	step.Weight = r.status.Weight
 	return step
 }
@@ -154,7 +168,7 @@ func (r *release) servingHash() string {
 }
 
 func (r *release) position() string {
-	return fmt.Sprintf("step %d of %d", r.status.Step, len(steps.Of(r.Spec)))
+	return fmt.Sprintf("step %d of %d", r.status.Step, len(steps.OfRun(r.Run)))
 }
 
 func (r *release) stableDown() bool { return r.workloadIs.Stable.Down(r.in.Now) }

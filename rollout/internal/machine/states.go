@@ -17,7 +17,7 @@ const (
 	Shifting State = "Shifting"
 	// Judging: the candidate has the step's traffic. The run waits for the step's time, its analysis and its gates.
 	Judging State = "Judging"
-	// CheckingStable: requests failed, and the candidate may not be the cause. Stable has all traffic until the analysis can tell.
+	// CheckingStable: requests failed, and the candidate may not be the cause, or may get over it. Stable has all traffic until the analysis can tell, or wants another try.
 	CheckingStable State = "CheckingStable"
 
 	// PreparingPromotion: the candidate has passed, and is growing to the size that the hand-over needs.
@@ -27,7 +27,7 @@ const (
 	// Replacing: the run has committed. The workload has the candidate's instances, and is replacing the old ones.
 	Replacing State = "Replacing"
 
-	// TakingBack: the workload could not finish a promotion. The candidate serves until stable has its instances again.
+	// TakingBack: the workload could not finish a promotion, or a promoted version has failed. The candidate serves until stable has its instances again.
 	TakingBack State = "TakingBack"
 	// Withdrawing: the run was rolled back or superseded. The candidate loses its traffic, drains, and is removed.
 	Withdrawing State = "Withdrawing"

@@ -77,7 +77,7 @@ func (r *release) awaitStableStart() *report {
 }
 
 func (r *release) nextStep() {
-	step := steps.Of(r.Spec)[r.status.Step]
+	step := r.step(r.status.Step + 1)
 	r.status.Step++
 	r.status.Steps = append(r.status.Steps, config.StepStatus{Kind: step.Kind, Weight: step.Weight})
 	r.stopStepTimers()
@@ -103,9 +103,9 @@ func (r *release) followStableDown() {
 	if status.ServingStep == 0 {
 		return
 	}
-	switch step := steps.Of(r.Spec)[status.ServingStep-1]; {
+	switch step := r.step(status.ServingStep); {
 	case !down || step.Kind != config.StepWeight:
-		status.Weight = step.Weight
+		status.Weight = r.weightOf(step)
 	case status.Weight < 100 && r.workloadIs.Candidate.readyBehind(r.trafficIs.Candidate) >= r.workloadIs.Replicas:
 		r.warn(r.in.Run(), reason.CandidateTakesOver, "Stable has no ready pod, so the candidate has all traffic while it is judged")
 		status.Weight = 100
@@ -148,7 +148,7 @@ func (r *release) serve() served {
 
 // scaleForStep is the action of the state Scaling. It gives the candidate the step's traffic once it has the instances for it.
 func (r *release) scaleForStep(served served) *report {
-	status, step := r.status, steps.Of(r.Spec)[r.status.Step-1]
+	status, step := r.status, r.step(r.status.Step)
 	if !served.pinned && r.workloadIs.Candidate.Exists && r.in.WriteError == "" {
 		// Another tool has reset a Service, and the candidate may be behind it. That is repaired first.
 		return waiting(reason.Shifting, "%s: pinning %s again", r.position(), r.trafficIs.Own.Title())
@@ -171,10 +171,13 @@ func (r *release) scaleForStep(served served) *report {
 	if wait := r.awaitGates(); wait != nil {
 		return wait
 	}
+	if wait := r.prepareAnalysis(); wait != nil {
+		return wait
+	}
 	status.Phase, status.ServingStep = config.PhaseProgressing, status.Step
 	status.Steps[status.Step-1].StartedAt = r.now()
 	if status.Weight < 100 {
-		status.Weight = step.Weight
+		status.Weight = r.weightOf(step)
 	}
 	r.event(r.in.Run(), reason.StepStarted, fmt.Sprintf("%s: the candidate has %s", r.position(), step))
 	return waiting(reason.Shifting, "%s: giving the candidate %s", r.position(), step)
@@ -209,15 +212,18 @@ func (r *release) awaitShift(served served) *report {
 
 // judgeStep is the action of the state Judging. The step ends once its time is up, the analysis has passed and each gate is open.
 func (r *release) judgeStep() *report {
-	status, all, settle := r.status, steps.Of(r.Spec), r.Spec.Timing.Settle.Get()
+	status, all, settle := r.status, steps.OfRun(r.Run), r.Spec.Timing.Settle.Get()
 	step, last := all[status.Step-1], int(status.Step) == len(all)
 	// Hooks are started first, since a load test may be what makes the traffic.
 	var hooks *report
 	if r.passed(r.startClusterWait(timerShifted, settle)) {
 		hooks = r.runHooks(config.DuringSteps, status.Step)
 	}
+	if wait := r.widenFirstStep(); wait != nil {
+		return wait
+	}
 	result, analysis := r.awaitAnalysis(step, r.passed(r.startClusterWait(timerShifted, max(step.For, settle))))
-	if wait := cmp.Or(analysis, hooks, r.missingApproval(step)); wait != nil {
+	if wait := cmp.Or(r.awaitFullWeight(step, analysis), analysis, hooks, r.missingApproval(step)); wait != nil {
 		return wait
 	}
 	if wait := r.awaitGates(); wait != nil {

@@ -51,5 +51,5 @@ func (r *release) checkStable(served served) *report {
 		return r.waitingWithFigures(reason.HeldWithoutData, "%s is waiting, and stable has all traffic: %s. Run %s or %s",
 			r.position(), j.Message, r.Command("promote"), r.Command("abort"))
 	}
-	return r.waitingWithFigures(reason.CheckingStable, "%s: the candidate's traffic is withdrawn while Perch looks at stable alone: %s", r.position(), j.Message)
+	return r.waitingWithFigures(reason.CheckingStable, "%s: the candidate's traffic is withdrawn: %s", r.position(), j.Message)
 }

@@ -22,6 +22,7 @@ const (
 	timerRefused   timer = "RouteRefused"   // The gateway said that it does not know the candidate Service.
 	timerNoData    timer = "NoData"         // The analysis stopped having enough data.
 	timerQuiet     timer = "Quiet"          // The same, counted only while the metrics can be read.
+	timerPrepared  timer = "Prepared"       // The analysis had seen the Service's traffic.
 	timerRestarted timer = "Restarted"      // A step had to start again, after the candidate may have had traffic.
 
 	// About readiness.
@@ -55,6 +56,7 @@ const (
 
 	// Between runs.
 	timerConfigChanged timer = "ConfigChanged" // A tracked ConfigMap or Secret changed.
+	timerPromotedDown  timer = "PromotedDown"  // A version that is being watched counted as down.
 	timerEvicted       timer = "Evicted"       // An instance that read rejected configuration was evicted.
 )
 

@@ -78,6 +78,7 @@ func (r *release) followEvidence() *report {
 		return nil
 	}
 	r.followRefusal()
+	r.followLimit()
 	failure := cmp.Or(r.analysisFailure(), r.hookFailure(), r.routeFailure())
 	switch {
 	case failure == nil:

@@ -9,15 +9,16 @@ type Reason string
 
 // What a policy is doing between runs.
 const (
-	Attaching         Reason = "Attaching"
-	WaitingForRollout Reason = "WaitingForRollout"
-	Guarding          Reason = "Guarding"
-	Checking          Reason = "Checking"
-	ConfigChanged     Reason = "ConfigChanged"
-	Starting          Reason = "Starting"
-	RolledBack        Reason = "RolledBack"
-	Detaching         Reason = "Detaching"
-	Working           Reason = "Working"
+	Attaching            Reason = "Attaching"
+	WaitingForRollout    Reason = "WaitingForRollout"
+	Guarding             Reason = "Guarding"
+	Checking             Reason = "Checking"
+	ConfigChanged        Reason = "ConfigChanged"
+	Starting             Reason = "Starting"
+	FailedAfterPromotion Reason = config.ReasonFailedAfterPromotion
+	RolledBack           Reason = "RolledBack"
+	Detaching            Reason = "Detaching"
+	Working              Reason = "Working"
 	// TemplateChanged is set by the hold, before the controller has seen the change.
 	TemplateChanged Reason = "TemplateChanged"
 )
@@ -59,6 +60,7 @@ const (
 	Judging          Reason = "Judging"
 	EvidenceMounting Reason = "EvidenceMounting"
 	FinishingChecks  Reason = "FinishingChecks"
+	WeightLimited    Reason = "WeightLimited"
 	CheckingStable   Reason = "CheckingStable"
 	StepPassed       Reason = "StepPassed"
 	OutsideWindow    Reason = "OutsideWindow"
@@ -112,6 +114,8 @@ const (
 	StepStarted        Reason = "StepStarted"
 	CandidateTakesOver Reason = "CandidateTakesOver"
 	TrafficWithdrawn   Reason = "TrafficWithdrawn"
+	TargetsOutOfReach  Reason = "TargetsOutOfReach"
+	Recovered          Reason = "Recovered"
 	TryingAgain        Reason = "TryingAgain"
 	RollingBack        Reason = "RollingBack"
 )

@@ -60,6 +60,8 @@ type history struct {
 	// faulty is true while users act and faults happen.
 	faulty    bool
 	crashRate float64
+	// firstContact is the analysis's limit on a new candidate's share, or 0 for none.
+	firstContact float64
 	// seen and wakeAt say when the rollout controller next reconciles. The cluster's own controllers have the like.
 	seen, deploymentSeen, podsSeen int
 	wakeAt, podsBusyUntil          time.Time
@@ -145,6 +147,7 @@ func newHistory(seed uint64) *history {
 		random: random, now: time.Date(2026, 1, 5, 9, 0, 0, 0, time.UTC),
 		sliceLag: random.IntN(4), gatewayEndpointLag: random.IntN(3), gatewayRouteLag: random.IntN(3),
 		crashRate:    []float64{0, 0.1, 1}[random.IntN(3)],
+		firstContact: []float64{0, 0.01}[random.IntN(2)],
 		lastPromoted: "v0g", images: []string{"v0g"}, passed: map[string]bool{}, promoted: map[string]bool{"v0g": true}, cutOver: map[string]bool{},
 	}
 	h.troubles = troubles{hurt: sets.New[string](), acceptedValues: sets.New[string](), copied: map[string]string{}, selector: appLabels()}
@@ -177,6 +180,7 @@ func newPolicy(random *rand.Rand) config.RolloutPolicySpec {
 		Service: name, HistoryLimit: 1 + random.Int32N(2),
 		Timing: config.Timing{Settle: config.NewDuration(settle), Drain: config.NewDuration(time.Second)},
 	}
+	spec.Watch = config.Watch{For: config.NewDuration(12 * time.Second), OnFault: []config.FaultAction{config.FaultAlert, config.FaultUndo}[random.IntN(2)]}
 	spec.Analysis.NoData.After, spec.Analysis.NoData.Then = &metav1.Duration{Duration: 5 * time.Second}, config.NoDataHold
 	switch random.IntN(3) {
 	case 0:

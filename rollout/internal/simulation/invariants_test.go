@@ -47,7 +47,7 @@ func (h *history) checkRun(was, run *config.RolloutRun) {
 			h.rollbacks++
 			h.checkRejection(run)
 		}
-		if was.Status.CommittedAt != nil {
+		if was.Status.CommittedAt != nil || run.Spec.Fault != nil && was.Status.Verdict == nil {
 			h.lastPromoted = imageOf(&run.Spec.Stable.Template)
 			h.takenBack++
 		}
@@ -219,9 +219,15 @@ func (h *history) checkAlerts() {
 	if status.Pending > 0 || status.Dropped > 0 || len(status.Seen) > 0 {
 		h.fail("the channel is not at rest: %+v", status)
 	}
-	if len(status.Outbox) > 0 && (h.policy == nil || !h.deployment.Spec.Paused) {
+	if len(status.Outbox) > 0 && (h.policy == nil || !h.deployment.Spec.Paused && !h.promotedFails()) {
 		h.fail("the service is well, and an alert is still open: %+v", status.Outbox[0])
 	}
+}
+
+// promotedFails reports whether the policy has a fault on record, and the accepted version really is bad.
+func (h *history) promotedFails() bool {
+	status := h.policy.Status
+	return status.Watch != nil && status.Watch.Fault != nil && (h.qualityOf(*status.Accepted) == failing || h.qualityOf(*status.Accepted) == neverReady)
 }
 
 func (h *history) checkOutcome() {
@@ -239,6 +245,10 @@ func (h *history) checkOutcome() {
 		want = imageOf(&h.policy.Status.Accepted.Template)
 		if h.policy.Status.Rejected == nil || !meta.IsStatusConditionTrue(h.policy.Status.Conditions, config.ConditionStalled) || !deployment.MarkedFailed(d) {
 			h.fail("the Deployment is held, and no rollback is reported: %v", h.policy.Status.Conditions)
+		}
+	case h.promotedFails():
+		if !meta.IsStatusConditionTrue(h.policy.Status.Conditions, config.ConditionStalled) {
+			h.fail("the promoted version fails, and the policy does not say so: %v", h.policy.Status.Conditions)
 		}
 	case !meta.IsStatusConditionTrue(h.policy.Status.Conditions, config.ConditionReady) || deployment.MarkedFailed(d):
 		h.fail("the policy is not Ready: %v", h.policy.Status.Conditions)

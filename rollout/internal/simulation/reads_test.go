@@ -120,7 +120,15 @@ func (h *history) Forget(types.NamespacedName) { h.judging = false }
 
 // Follow is the analysis. It knows each version's quality, and answers as the real one would.
 func (h *history) Follow(_ types.NamespacedName, uid types.UID, question evidence.Request) evidence.Result {
-	h.judging = true
+	h.judging = !question.Promoted || h.now.Before(h.blipUntil.Add(tick))
+	switch {
+	case question.Step == 0:
+		return evidence.Result{Verdict: evidence.Prepared, Limit: h.firstContact}
+	case question.Promoted && (h.qualityOf(*h.policy.Status.Accepted) == failing || h.now.Before(h.blipUntil)):
+		return evidence.Result{Verdict: evidence.Suspect, Reason: "Errors", Check: "compare.errors", Message: "requests fail", Step: 1}
+	case question.Promoted:
+		return evidence.Result{Verdict: evidence.Pass, Step: 1}
+	}
 	q, withdrawn := h.qualityOf(h.candidates[uid]), !question.Withdrawn.IsZero()
 	// With all traffic on the candidate, a failure may be a dependency's.
 	doubtful := question.Share == 1 && (q == failing || h.now.Before(h.blipUntil))

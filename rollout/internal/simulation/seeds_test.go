@@ -57,6 +57,9 @@ func TestHistories(t *testing.T) {
 		mu      sync.Mutex
 		total   tally
 	)
+	if testing.Short() {
+		*histories /= 10 // The race detector makes each history ten times as slow.
+	}
 	began := time.Now()
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {

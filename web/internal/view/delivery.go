@@ -136,7 +136,7 @@ func policyFor(ref config.ObjectRef, policies []config.RolloutPolicy) string {
 
 // DeliveryPath is the address of the page of the Delivery that a run came from, or empty if its origin names none.
 func DeliveryPath(origin *config.Origin) string {
-	if key, ok := describe.OriginDelivery(origin); ok {
+	if key, ok := origin.DeliveryKey(); ok {
 		return "/deliveries/" + key.String()
 	}
 	return ""

@@ -49,7 +49,7 @@ func ServiceOf(policy *config.RolloutPolicy, run *config.RolloutRun, records []c
 	if run != nil && !run.Status.Phase.Ended() {
 		s.Active, s.State, s.Message = run, runState(run), run.Status.Message
 		s.Stable, s.Candidate = describe.Version(run.Spec.Stable), describe.Version(run.Spec.Candidate)
-		s.Position = fmt.Sprintf("step %d of %d", max(run.Status.Step, 1), len(steps.Of(run.Spec.Policy)))
+		s.Position = fmt.Sprintf("step %d of %d", max(run.Status.Step, 1), len(steps.OfRun(run)))
 	}
 	return s
 }

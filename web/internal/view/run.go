@@ -56,7 +56,7 @@ func RunOf(run *config.RolloutRun, policy *config.RolloutPolicy, now time.Time) 
 		now = run.Status.EndedAt.Time
 	}
 	r.Took = describe.Elapsed(run.CreationTimestamp.Time, now)
-	for i, step := range steps.Of(run.Spec.Policy) {
+	for i, step := range steps.OfRun(run) {
 		r.Steps = append(r.Steps, stepOf(run, int32(i+1), step, now))
 	}
 	r.Headline = r.headline()

@@ -43,7 +43,7 @@ func (k Kind) Release(seed uint64, number int) *Release {
 		w.base.tail = d.scale(0.001, 0.02)
 	}
 	k.setUp(w)
-	return w.release(random{rand.New(rand.NewPCG(^seed^name.Sum64(), uint64(number)))})
+	return w.release()
 }
 
 // Kinds lists every kind. docs/benchmarks.md describes them.
@@ -59,7 +59,7 @@ var Kinds = []Kind{
 	{Name: "shared slowdown", setUp: sharedSlowdown},
 	{Name: "swinging error rate", setUp: func(w *scenario) { swinging(w, w.between(0.3, 1)) }},
 	{Name: "swinging latency", setUp: swingingLatency},
-	{Name: "one-scrape blip", setUp: blip},
+	{Name: "a 5 s spike", setUp: spike},
 	{Name: "cold start", setUp: func(w *scenario) { coldStart(w, 0) }},
 	{Name: "cold start with errors", setUp: func(w *scenario) { coldStart(w, w.between(2, 8)) }},
 	{Name: "a few percent slower", setUp: slightlySlower},
@@ -118,9 +118,9 @@ var Kinds = []Kind{
 	}},
 }
 
-// overlap is the part of the scrape that begins at t which lies between from and to.
+// overlap is the part of the slot that begins at t which lies between from and to.
 func overlap(t, from, to float64) float64 {
-	return max(0, min(t+Interval.Seconds(), to)-max(t, from)) / Interval.Seconds()
+	return max(0, min(t+slot.Seconds(), to)-max(t, from)) / slot.Seconds()
 }
 
 func failFrom(w *scenario, from, rate float64) {
@@ -131,7 +131,7 @@ func failFrom(w *scenario, from, rate float64) {
 func sharedWindow(w *scenario) func(t float64) (candidate, stable float64) {
 	from, length, skew := w.between(-20, 500), w.scale(10, 300), 0.0
 	if w.chance(0.5) {
-		skew = w.between(-Interval.Seconds(), Interval.Seconds())
+		skew = w.between(-slot.Seconds(), slot.Seconds())
 	}
 	return func(t float64) (float64, float64) {
 		return overlap(t+skew, from, from+length), overlap(t, from, from+length)
@@ -155,7 +155,7 @@ func sharedSlowdown(w *scenario) {
 	}
 }
 
-// swinging gives each pod its own error rate in each scrape. The candidate has one pod. Stable has nine, or one, or has
+// swinging gives each pod its own error rate in each slot. The candidate has one pod. Stable has nine, or one, or has
 // a constant rate and so gives no sign that rates vary.
 func swinging(w *scenario, sigma float64) {
 	w.base.errorRate = w.scale(0.002, 0.03)
@@ -181,8 +181,8 @@ func swingingLatency(w *scenario) {
 	}
 }
 
-func blip(w *scenario) {
-	at, rate, times := float64(w.IntN(scrapes))*Interval.Seconds(), w.scale(0.05, 1), w.scale(1, 20)
+func spike(w *scenario) {
+	at, rate, times := float64(w.IntN(slots))*slot.Seconds(), w.scale(0.05, 1), w.scale(1, 20)
 	if w.chance(0.25) {
 		at = 0
 	}
@@ -193,12 +193,15 @@ func blip(w *scenario) {
 	}
 }
 
-// coldStart makes the candidate slow at first, by a constant or a fading amount. It also fails for the given seconds.
+// coldStart makes each new pod slow at first, by a constant or a fading amount. It also fails for the given seconds.
 func coldStart(w *scenario, failingFor float64) {
 	length, times, fades, rate := w.between(10, 75), w.scale(1.5, 10), w.chance(0.5), w.scale(0.01, 0.3)
 	w.histogram = true
-	w.change = func(t float64, c, _ *behaviour) {
-		cold := overlap(t, 0, length)
+	w.cold = func(t float64, c *behaviour) {
+		cold := 0.0
+		if t < length {
+			cold = 1
+		}
 		if fades {
 			cold = math.Exp(-3 * t / length)
 		}

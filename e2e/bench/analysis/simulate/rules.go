@@ -3,6 +3,7 @@ package simulate
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -15,49 +16,12 @@ type Rule func(*Release) Outcome
 // Outcome is what a rule did with a release.
 type Outcome struct {
 	RolledBack bool
+	// Alerted says that a fault was reported after the promotion.
+	Alerted bool
 	// Withdrawn says that the candidate lost its traffic on a suspicion.
 	Withdrawn bool
-	// Failed counts the requests that the candidate failed while it had traffic.
+	// Failed counts the requests that the candidate failed until then.
 	Failed float64
-}
-
-// settle is the default timing.settle.
-const settle = 5 * time.Second
-
-// Perch is the real analysis, under a policy without criteria. As the controller does, it withdraws
-// a suspect's traffic, and starts the step again when the suspect is cleared.
-func Perch(policy analysis.Policy) Rule {
-	return func(r *Release) (o Outcome) {
-		run, err := analysis.New(policy)
-		if err != nil {
-			panic(err)
-		}
-		for _, s := range r.Past {
-			run.Remember(s)
-		}
-		run.BeginStep(analysis.Step{Start: r.Scrapes[0].Start, Share: r.Share})
-		var withdrawn time.Time
-		for i, s := range r.Scrapes {
-			if withdrawn.IsZero() {
-				o.Failed += r.Failed[i]
-			} else if s = r.Alone(i); s.Start.Before(withdrawn.Add(settle)) {
-				continue
-			}
-			if o.RolledBack = run.Observe(s); o.RolledBack {
-				break
-			}
-			switch {
-			case !run.Suspects():
-			case withdrawn.IsZero():
-				o.Withdrawn, withdrawn = true, s.End
-				run.Route(analysis.Routing{Withdrawn: withdrawn, Restored: withdrawn.Add(settle)})
-			case run.Judge(s.End, analysis.Gauges{}, analysis.Gauges{}).Verdict == analysis.Cleared:
-				withdrawn = time.Time{}
-				run.BeginStep(analysis.Step{Start: s.End, Share: r.Share, Again: true})
-			}
-		}
-		return o
-	}
 }
 
 // Threshold models the usual rule: at the end of each window, check the candidate's error rate against a limit, and
@@ -78,14 +42,12 @@ func (t Threshold) String() string {
 	return fmt.Sprintf("%g%% over %gs, %d failed checks", 100*t.Limit, t.Window.Seconds(), t.Failures)
 }
 
-// Judge is the threshold as a Rule.
+// Judge is the threshold as a Rule. It sees each request at once, whatever the scrape interval.
 func (t Threshold) Judge(r *Release) (o Outcome) {
-	trace := r.Scrapes
 	var requests, errors float64
-	failures, window := 0, int(t.Window/Interval)
-	for i := range trace {
-		requests, errors = requests+trace[i].Candidate.Requests, errors+trace[i].Candidate.Errors
-		o.Failed += r.Failed[i]
+	failures, window := 0, int(t.Window/slot)
+	for i, s := range r.openLoop() {
+		requests, errors, o.Failed = requests+s.requests, errors+s.errors, o.Failed+s.failed
 		if (i+1)%window != 0 {
 			continue
 		}
@@ -100,11 +62,52 @@ func (t Threshold) Judge(r *Release) (o Outcome) {
 	return o
 }
 
+// served is what the candidate did in one slot.
+type served struct{ requests, errors, failed float64 }
+
+// openLoop is what the candidate would do if it kept one share throughout.
+func (r *Release) openLoop() []served {
+	if r.trace == nil {
+		d, withoutLatency := random{rand.New(rand.NewPCG(r.seed, 0))}, *r.scenario
+		withoutLatency.histogram = false
+		quick := *r
+		quick.scenario = &withoutLatency
+		for i := range slots {
+			var s analysis.Scrape
+			from := float64(i) * slot.Seconds()
+			failed := quick.draw(d, from, from+slot.Seconds(), split{share: r.share, newest: 1}, &s)
+			r.trace = append(r.trace, served{s.Candidate.Requests, s.Candidate.Errors, failed})
+		}
+		r.known = quick.known
+	}
+	return r.trace
+}
+
+// Oracle is the limit that no rule can beat by much: Wald's sequential test, which knows both true error rates and when the
+// fault begins, sees each request at once, and is wrong about 1% of healthy releases. It judges errors only.
+func Oracle(r *Release) (o Outcome) {
+	candidate, stable := r.at(slots * slot.Seconds())
+	bad, good := min(candidate.errorRate, 1-1e-9), max(stable.errorRate, 1e-9)
+	if bad <= good {
+		return o
+	}
+	d := random{rand.New(rand.NewPCG(r.seed, 1))}
+	for evidence := 0.0; evidence < math.Log(100); o.Failed++ {
+		successes := math.Floor(d.ExpFloat64() / -math.Log1p(-bad))
+		evidence += math.Log(bad/good) + successes*math.Log((1-bad)/(1-good))
+		if o.Failed > 1000 {
+			return o // The rates are too close to tell apart.
+		}
+	}
+	o.RolledBack = true
+	return o
+}
+
 // Score is how one rule did on one kind.
 type Score struct {
-	// RolledBack and Withdrawn are the shares of releases that were rolled back, and that had their traffic withdrawn.
-	RolledBack, Withdrawn float64
-	// Failed is the geometric mean of the candidate's failed requests until the rollback, or the trace's end.
+	// RolledBack, Alerted and Withdrawn are the shares of releases with that outcome.
+	RolledBack, Alerted, Withdrawn float64
+	// Failed is the geometric mean of the candidate's failed requests until a rollback or an alert, or else the end.
 	Failed float64
 }
 
@@ -125,7 +128,7 @@ func Scores(rules []Rule, kinds []Kind, seed uint64, n int) [][]Score {
 				}
 			}
 			for r, sum := range sums {
-				scores[r][k] = Score{RolledBack: sum.RolledBack / float64(n), Withdrawn: sum.Withdrawn / float64(n), Failed: math.Exp(sum.Failed / float64(n))}
+				scores[r][k] = Score{RolledBack: sum.RolledBack / float64(n), Alerted: sum.Alerted / float64(n), Withdrawn: sum.Withdrawn / float64(n), Failed: math.Exp(sum.Failed / float64(n))}
 			}
 		})
 	}
@@ -138,11 +141,17 @@ func (s *Score) add(o Outcome) {
 	if o.RolledBack {
 		s.RolledBack++
 	}
+	if o.Alerted {
+		s.Alerted++
+	}
 	if o.Withdrawn {
 		s.Withdrawn++
 	}
 	s.Failed += math.Log(max(1, o.Failed))
 }
+
+// Caught is the share of releases that were rolled back, or reported after their promotion.
+func (s Score) Caught() float64 { return s.RolledBack + s.Alerted }
 
 // Summary sums up one rule over all kinds but those marked Beyond.
 type Summary struct {
@@ -167,10 +176,10 @@ func Summarise(kinds []Kind, scores []Score) Summary {
 			s.FalseRollbacks, s.WorstFalse = s.FalseRollbacks+score.RolledBack, max(s.WorstFalse, score.RolledBack)
 		case kind.Class == Failing:
 			failing++
-			s.Caught, s.Failed = s.Caught+score.RolledBack, s.Failed+math.Log(score.Failed)
+			s.Caught, s.Failed = s.Caught+score.Caught(), s.Failed+math.Log(score.Failed)
 			fallthrough
 		default:
-			s.WorstCaught = min(s.WorstCaught, score.RolledBack)
+			s.WorstCaught = min(s.WorstCaught, score.Caught())
 		}
 	}
 	s.FalseRollbacks, s.Caught, s.Failed = s.FalseRollbacks/healthy, s.Caught/failing, math.Exp(s.Failed/failing)

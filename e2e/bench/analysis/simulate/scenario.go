@@ -1,26 +1,24 @@
-// Package simulate makes seeded traces of healthy and bad releases, and judges them
-// with the real analysis and with models of a fixed-threshold rule.
+// Package simulate makes seeded releases, healthy and bad. It takes each through the default steps with the real analysis,
+// and past models of a fixed-threshold rule.
 package simulate
 
 import (
 	"math"
-	"math/rand/v2"
 	"time"
 
 	"github.com/perch-delivery/perch/analysis"
 )
 
-// Every release is ten minutes of 5 s scrapes, after five minutes of stable alone.
+// A release is followed for ten minutes, or until its steps are over. Both versions' behaviour is constant within a slot.
 const (
-	Interval    = 5 * time.Second
-	scrapes     = 120
-	pastScrapes = 60
+	slot        = 5 * time.Second
+	slots       = 120
 	canaryShare = 0.1
 )
 
 var bounds = []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5}
 
-// behaviour is how a version serves requests during one scrape.
+// behaviour is how a version serves requests during one slot.
 type behaviour struct {
 	errorRate float64
 	// hang and refused are the shares of requests that get no answer, and a client error.
@@ -47,74 +45,103 @@ type scenario struct {
 	rps       float64
 	base      behaviour
 	histogram bool
-	// share is the candidate's part of the traffic.
+	// share is 1 for a blue/green release. For a canary it is what the threshold rules give the candidate.
 	share float64
 	// patient clients never give up, so a request that hangs is never counted.
 	patient bool
-	// change adjusts both versions for the scrape that begins t seconds into the release.
+	// change adjusts both versions for the slot that begins t seconds into the release.
 	change func(t float64, candidate, stable *behaviour)
+	// cold, if set, adjusts the candidate's pods that had their first request so many seconds ago.
+	cold func(age float64, candidate *behaviour)
 }
 
-// Release is what both versions would do, scrape by scrape, if the candidate kept its share throughout.
+// Release is how both versions behave over time, whatever traffic they are given.
 type Release struct {
-	Share   float64
-	Scrapes []analysis.Scrape
-	// Failed counts the candidate's errors in each scrape, and the requests that it hung on or wrongly refused.
-	Failed []float64
-	// Past is stable's, before the release.
-	Past []analysis.Scrape
-	// Alone returns a scrape as it would be if stable had all the traffic.
-	Alone func(scrape int) analysis.Scrape
+	*scenario
+	// seed is for the requests, which each rule draws for itself.
+	seed uint64
+	// Demand rises and falls by depth, once in a period.
+	depth, period, phase float64
+	// known has the candidate's and stable's behaviour in each slot so far.
+	known [][2]behaviour
+	// trace is shared by the threshold rules.
+	trace []served
 }
 
-// release draws the scrapes of a release. Stable's past and its scrapes alone come from a second source of randomness,
-// aside, so that they do not change the other draws.
-func (w *scenario) release(aside random) *Release {
-	r := &Release{Share: w.share, Scrapes: make([]analysis.Scrape, scrapes), Failed: make([]float64, scrapes)}
-	// Traffic itself rises and falls.
-	depth, period, phase := w.between(0, 0.3), w.between(60, 600), w.between(0, 2*math.Pi)
-	demand := func(i int) float64 {
-		return w.rps * Interval.Seconds() * (1 + depth*math.Sin(2*math.Pi*float64(i)*Interval.Seconds()/period+phase))
+func (w *scenario) release() *Release {
+	return &Release{scenario: w, seed: w.Uint64(), depth: w.between(0, 0.3), period: w.between(60, 600), phase: w.between(0, 2*math.Pi)}
+}
+
+// at returns both versions' behaviour, so many seconds into the release.
+func (r *Release) at(t float64) (candidate, stable behaviour) {
+	if t < 0 {
+		return r.base, r.base
 	}
-	stables := make([]behaviour, scrapes)
-	for i := range r.Scrapes {
-		candidate, stable := w.base, w.base
-		if w.change != nil {
-			w.change(float64(i)*Interval.Seconds(), &candidate, &stable)
+	i := int(t / slot.Seconds())
+	for len(r.known) <= i {
+		both := [2]behaviour{r.base, r.base}
+		if r.change != nil {
+			r.change(float64(len(r.known))*slot.Seconds(), &both[0], &both[1])
 		}
-		requests := w.poisson(demand(i))
-		toCandidate := w.binomial(requests, w.share)
-		s := scrapeAt(i)
-		s.Candidate, r.Failed[i] = w.serve(w.random, toCandidate, candidate)
-		s.Stable, _ = w.serve(w.random, requests-toCandidate, stable)
-		stable.extra += candidate.extra
-		r.Scrapes[i], stables[i] = s, stable
+		r.known = append(r.known, both)
 	}
-	alone := func(i int, b behaviour) analysis.Scrape {
-		s := scrapeAt(i)
-		s.Stable, _ = w.serve(aside, aside.poisson(demand(i)), b)
-		return s
-	}
-	for i := -pastScrapes; i < 0; i++ {
-		r.Past = append(r.Past, alone(i, w.base))
-	}
-	r.Alone = func(i int) analysis.Scrape { return alone(i, stables[i]) }
-	return r
+	return r.known[i][0], r.known[i][1]
 }
 
-func scrapeAt(i int) analysis.Scrape {
-	start := time.Unix(0, 0).Add(time.Duration(i) * Interval)
-	return analysis.Scrape{Start: start, End: start.Add(Interval)}
+// split says where the requests go.
+type split struct {
+	share float64
+	// newest is the part of the candidate's pods that came last, and began to serve at newSince. The others did at oldSince.
+	newest, newSince, oldSince float64
 }
 
-// serve simulates a number of requests. It returns their counts, and how many the version failed in any way.
-func (w *scenario) serve(d random, requests float64, b behaviour) (c analysis.Counts, failed float64) {
+// draw simulates the requests between two times, in seconds. It adds them to a scrape, and returns how many the candidate failed.
+func (r *Release) draw(d random, from, to float64, where split, s *analysis.Scrape) (failed float64) {
+	for from < to {
+		end := min(to, (math.Floor(from/slot.Seconds())+1)*slot.Seconds())
+		length := end - from
+		candidate, stable := r.at(from)
+		requests := d.poisson(r.rps * length * (1 + r.depth*math.Sin(2*math.Pi*from/r.period+r.phase)))
+		routed := d.binomial(requests, where.share)
+		// A client that is spread like all others follows the weights. One that sticks to the candidate needs it to have traffic.
+		if total := candidate.extra + stable.extra; where.share == 0 || (candidate.extra > 0 && stable.extra > 0) {
+			candidate.extra, stable.extra = total*where.share, total*(1-where.share)
+		}
+		serve := func(requests, since float64, b behaviour) {
+			if r.cold != nil {
+				r.cold(from-since, &b)
+			}
+			counts, bad := r.serve(d, requests, length, b)
+			s.Candidate, failed = s.Candidate.Add(counts), failed+bad
+		}
+		if older := 0.0; where.share > 0 {
+			if r.cold != nil && where.newest < 1 {
+				older = d.binomial(routed, 1-where.newest)
+				serve(older, where.oldSince, candidate)
+			}
+			serve(routed-older, where.newSince, candidate)
+		}
+		if where.share < 1 {
+			counts, _ := r.serve(d, requests-routed, length, stable)
+			s.Stable = s.Stable.Add(counts)
+		}
+		from = end
+	}
+	return failed
+}
+
+func timeAt(seconds float64) time.Time {
+	return time.Unix(1e9, 0).Add(time.Duration(seconds * float64(time.Second)))
+}
+
+// serve simulates the requests of so many seconds. It returns their counts, and how many the version failed in any way.
+func (w *scenario) serve(d random, requests, seconds float64, b behaviour) (c analysis.Counts, failed float64) {
 	hung := d.binomial(requests, b.hang)
 	refused := d.binomial(requests-hung, b.refused)
 	c = w.answer(d, requests-hung-refused, b)
 	failed = c.Errors + hung + max(0, refused-w.base.refused*requests)
 	if b.extra > 0 {
-		refused += d.poisson(b.extra * Interval.Seconds())
+		refused += d.poisson(b.extra * seconds)
 	}
 	if !w.patient {
 		c.Abandoned = hung
@@ -141,57 +168,13 @@ func (w *scenario) answer(d random, requests float64, b behaviour) analysis.Coun
 	c.Latency = analysis.Histogram{Bounds: bounds, Within: make([]float64, len(bounds)), Total: requests}
 	counted, covered := 0.0, 0.0
 	for i, bound := range bounds {
-		if within := b.within(bound); counted < requests && within > covered {
-			counted += d.binomial(requests-counted, (within-covered)/(1-covered))
-			covered = within
+		if counted < requests {
+			if within := b.within(bound); within > covered {
+				counted += d.binomial(requests-counted, (within-covered)/(1-covered))
+				covered = within
+			}
 		}
 		c.Latency.Within[i] = counted
 	}
 	return c
-}
-
-// random draws from the distributions that the standard library lacks.
-type random struct{ *rand.Rand }
-
-func (d random) between(low, high float64) float64 { return low + (high-low)*d.Float64() }
-
-// scale draws evenly on a logarithmic scale.
-func (d random) scale(low, high float64) float64 { return low * math.Pow(high/low, d.Float64()) }
-
-func (d random) chance(p float64) bool { return d.Float64() < p }
-
-// logNormal has a mean of 1.
-func (d random) logNormal(sigma float64) float64 {
-	return math.Exp(sigma*d.NormFloat64() - sigma*sigma/2)
-}
-
-// normalFrom is the mean above which a count is drawn from the normal distribution.
-const normalFrom = 60
-
-func (d random) poisson(mean float64) float64 {
-	if mean >= normalFrom {
-		return max(0, math.Round(mean+math.Sqrt(mean)*d.NormFloat64()))
-	}
-	n := 0.0
-	for sum := d.ExpFloat64(); sum < mean; sum += d.ExpFloat64() {
-		n++
-	}
-	return n
-}
-
-func (d random) binomial(n, p float64) float64 {
-	switch {
-	case p <= 0 || n == 0:
-		return 0
-	case p > 0.5:
-		return n - d.binomial(n, 1-p)
-	case n*p >= normalFrom:
-		return max(0, min(n, math.Round(n*p+math.Sqrt(n*p*(1-p))*d.NormFloat64())))
-	}
-	// The gaps between successes are geometric.
-	successes, rate := 0.0, -math.Log1p(-p)
-	for trials := math.Ceil(d.ExpFloat64() / rate); trials <= n; trials += math.Ceil(d.ExpFloat64() / rate) {
-		successes++
-	}
-	return successes
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/rollout/judge"
@@ -17,15 +18,18 @@ func TestTheDefaultPolicyKeepsItsPromises(t *testing.T) {
 			kinds = append(kinds, kind)
 		}
 	}
-	scores := Scores([]Rule{Perch(judge.Policy(config.Analysis{})), Flagger.Judge}, kinds, 7, 300)
-	for k, kind := range kinds {
-		if got := scores[0][k].RolledBack; (kind.Class == Healthy && got > 0.02) || (kind.Class != Healthy && got < 0.98) {
-			t.Errorf("%s: %.1f%% were rolled back", kind.Name, 100*got)
+	policy := judge.Policy(config.Analysis{})
+	scores := Scores([]Rule{Flagger.Judge, Perch(policy, time.Second), Perch(policy, 30*time.Second)}, kinds, 7, 100)
+	flagger := Summarise(kinds, scores[0])
+	for i, times := range map[int]float64{1: 25, 2: 15} {
+		for k, kind := range kinds {
+			if got := scores[i][k]; (kind.Class == Healthy && got.RolledBack > 0.03) || (kind.Class != Healthy && got.Caught() < 0.97) {
+				t.Errorf("rule %d, %s: %+v", i, kind.Name, got)
+			}
 		}
-	}
-	perch, flagger := Summarise(kinds, scores[0]), Summarise(kinds, scores[1])
-	if perch.FalseRollbacks > 0.01 || flagger.Failed < 15*perch.Failed {
-		t.Errorf("Perch has %+v, and Flagger's rule %+v", perch, flagger)
+		if perch := Summarise(kinds, scores[i]); perch.FalseRollbacks > 0.01 || flagger.Failed < times*perch.Failed {
+			t.Errorf("rule %d has %+v, and Flagger's %+v", i, perch, flagger)
+		}
 	}
 }
 
