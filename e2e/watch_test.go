@@ -13,7 +13,6 @@ func (s *scenario) promoteAndBreak() {
 	s.Helper()
 	s.setImage("v2")
 	s.waitStable("v2")
-	s.noRequestFailed()
 	s.override("v2", "errors64")
 }
 

@@ -37,18 +37,31 @@ type queried struct {
 // runQueries puts the values of the run's own queries into the gauges. While the targets are read, evaluations
 // come more often than Prometheus has new samples, so values are used for several.
 func (w *worker) runQueries(ctx context.Context, source *connection, r evidence.Request, candidate, stable *analysis.Gauges) {
-	q, now, interval := &w.queried, w.clock.Now(), w.queryInterval()
-	if source.Client == nil {
+	if source.Client == nil || len(r.Analysis.Queries) == 0 {
 		return
 	}
-	if !w.Direct || q.step != w.Step || now.Sub(q.at) >= interval/4 {
+	q, now := &w.queried, w.clock.Now()
+	if !w.Direct || q.step != w.Step || now.Sub(q.at) >= w.queryInterval()/4 {
 		q.at, q.step = now, w.Step
+		w.learnPrometheusInterval(ctx, source)
 		Queries{Client: source.Client, Source: source.Spec, Service: serviceOf(r), Analysis: r.Analysis,
-			Candidate: w.readerFor.candidate, Stable: w.readerFor.stable, Interval: interval}.Run(ctx, now, &q.candidate, &q.stable)
+			Candidate: w.readerFor.candidate, Stable: w.readerFor.stable, Interval: w.queryInterval()}.Run(ctx, now, &q.candidate, &q.stable)
 	}
 	candidate.Queries, candidate.Gaps, stable.Queries, stable.Gaps = q.candidate.Queries, q.candidate.Gaps, q.stable.Queries, q.stable.Gaps
 	if w.Direct {
-		candidate.QueryInterval, stable.QueryInterval = interval, interval
+		candidate.QueryInterval, stable.QueryInterval = w.queryInterval(), w.queryInterval()
+	}
+}
+
+// learnPrometheusInterval is for a Service that had too few samples before its run to show the interval.
+func (w *worker) learnPrometheusInterval(ctx context.Context, source *connection) {
+	if !w.Direct || w.PrometheusInterval > 0 {
+		return
+	}
+	now := w.clock.Now()
+	if reader, err := metrics.NewReader(source.Client, source.Spec, w.readerFor.stable, w.readerFor.candidate, now.Add(-time.Minute)); err == nil {
+		_, _ = reader.Read(ctx, now) // The queries that follow report a Prometheus that is down.
+		w.PrometheusInterval = reader.Interval()
 	}
 }
 
