@@ -124,7 +124,7 @@ func TestOutageOfBothVersionsIsNoRollback(t *testing.T) {
 	s.waitReason(1, config.ReasonAwaitingApproval)
 	s.override("", "errors60")
 	run := s.waitRun(1, "the outage to show in both versions", func(r *config.RolloutRun) bool {
-		return r.Status.Measurements.Candidate.Errors >= 80 && r.Status.Measurements.Stable.Errors >= 240
+		return r.Status.Measurements != nil && r.Status.Measurements.Candidate.Errors >= 80 && r.Status.Measurements.Stable.Errors >= 240
 	})
 	s.override("", "")
 	equal(s, "phase", run.Status.Phase, config.PhaseProgressing)
@@ -168,7 +168,7 @@ func TestEvidenceSurvivesARestart(t *testing.T) {
 	s.start()
 	s.setImage("v2")
 	before := s.waitRun(1, "a checkpoint", func(r *config.RolloutRun) bool {
-		return r.Status.Evidence != nil && r.Status.Measurements.Candidate.Requests > 0
+		return r.Status.Evidence != nil && r.Status.Measurements != nil && r.Status.Measurements.Candidate.Requests > 0
 	})
 	s.cluster.Controller.Stop()
 	s.contains(s.kubectlFails("set", "image", "deployment/checkout", "*=demo:v3"), "hold.perch.delivery")
