@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -34,6 +35,18 @@ type Policy struct {
 
 func (p *Policy) compares() bool {
 	return p.ErrorTolerance > 0 || p.ClientErrorTolerance > 0 || p.LatencyTolerance > 0
+}
+
+// ForSyntheticRequests keeps only the criteria that are about how requests were answered.
+// One on their number, or on a query, is meant for the Service's own traffic.
+func (p Policy) ForSyntheticRequests() Policy {
+	p.Criteria = slices.DeleteFunc(slices.Clone(p.Criteria), func(c Criterion) bool {
+		e, err := compile(c.Expr, p.Queries)
+		return err == nil && slices.ContainsFunc(e.reads, func(ref reference) bool {
+			return ref.query != "" || ref.field == "requests" || ref.field == "rps"
+		})
+	})
+	return p
 }
 
 // Criterion is an expression that must stay true.

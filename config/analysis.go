@@ -46,6 +46,10 @@ type Analysis struct {
 	// +listMapKey=name
 	// +optional
 	Criteria []Criterion `json:"criteria,omitempty"`
+
+	// Synthetic lists requests that Perch sends to both versions and judges, for a Service with too little traffic of its own.
+	// +optional
+	Synthetic *Synthetic `json:"synthetic,omitempty"`
 }
 
 // NoDataAction is what happens to a run that cannot be judged.
@@ -192,6 +196,9 @@ func (a Analysis) WithDefaults() Analysis {
 	setDefault(&a.Compare.ClientErrors.Tolerance, 0.1)
 	setDefault(&a.Compare.Latency.Tolerance, 1.2)
 	setDefault(&a.Compare.Latency.Warmup, &metav1.Duration{Duration: 30 * time.Second})
+	if a.Synthetic != nil {
+		a.Synthetic.setDefaults()
+	}
 	return a
 }
 

@@ -31,9 +31,16 @@ func TestAnalysisErrorsNameTheFieldAndTheFix(t *testing.T) {
 		`{compare: {falseRollbackRate: 1}}`:                                                                    "one healthy release in a hundred",
 		`{noData: {then: hold}}`:                                                                               `supported values: "Hold"`,
 		`{noData: {after: 10}}`:                                                                                "durations with a unit",
-		`{minrequests: 5}`:                                                                                     `unknown field "spec.analysis.minrequests"`,
-		`{minRequests: 5, minRequests: 6}`:                                                                     "already set",
-		`{criteria: [{name: a, expr: candidate.p50 < 1}, {name: a, expr: candidate.p99 < 1}]}`:                 "Duplicate value",
+		`{synthetic: {requests: [{path: "/a?b=1", port: http, headers: [{name: Host, value: a.test}]}]}}`:      "",
+		`{synthetic: {}}`: "spec.analysis.synthetic.requests: Required value",
+		`{synthetic: {requests: [{path: "http://other/"}]}}`:                           "requests[0].path: Invalid value: must be a path",
+		`{synthetic: {requests: [{path: /, method: get}]}}`:                            `supported values: "GET"`,
+		`{synthetic: {requests: [{path: /, headers: [{name: a, value: "b\nc: d"}]}]}}`: "headers[0].value: Invalid value: must be one line",
+		`{synthetic: {requests: [{path: /}], perSecond: 101}}`:                         "synthetic.perSecond",
+		`{synthetic: {requests: [{path: /}], timeout: 1m}}`:                            "at most 30s",
+		`{minrequests: 5}`:                 `unknown field "spec.analysis.minrequests"`,
+		`{minRequests: 5, minRequests: 6}`: "already set",
+		`{criteria: [{name: a, expr: candidate.p50 < 1}, {name: a, expr: candidate.p99 < 1}]}`: "Duplicate value",
 	} {
 		expectLoadError(t, manifestHead+"kind: RolloutPolicy\nspec: {service: shop, analysis: "+analysis+"}", want)
 	}
@@ -98,7 +105,7 @@ func TestAnalysisDefaultsAreThoseOfTheCRD(t *testing.T) {
 	}
 	text, _ = yaml.Marshal(defaults(crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties["analysis"]))
 	var got Analysis
-	if err := yaml.Unmarshal(text, &got); err != nil || !reflect.DeepEqual(got, Analysis{}.WithDefaults()) {
+	if err := yaml.Unmarshal(text, &got); err != nil || !reflect.DeepEqual(got, Analysis{Synthetic: &Synthetic{}}.WithDefaults()) {
 		t.Errorf("the CRD's defaults are\n%s%v", text, err)
 	}
 }

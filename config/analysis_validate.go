@@ -38,7 +38,8 @@ func (a Analysis) Validate(path *field.Path) field.ErrorList {
 	if a.NoData.After.Duration < 0 {
 		errs = append(errs, field.Invalid(path.Child("noData", "after"), a.NoData.After.Duration.String(), "must not be negative"))
 	}
-	return slices.Concat(errs, a.Compare.validate(path.Child("compare")), a.validateQueries(path.Child("queries")), a.validateCriteria(path.Child("criteria")))
+	return slices.Concat(errs, a.Compare.validate(path.Child("compare")), a.validateQueries(path.Child("queries")), a.validateCriteria(path.Child("criteria")),
+		a.Synthetic.validate(path.Child("synthetic")))
 }
 
 func (c Compare) validate(path *field.Path) field.ErrorList {

@@ -143,6 +143,9 @@ type DeliveredRevision struct {
 	Summary string `json:"summary,omitempty"`
 	// Health is Applying, Progressing, Healthy, Failed or Superseded.
 	Health Health `json:"health"`
+	// Undone is true if it was replaced by pinning an earlier revision. `perch undo` does not go back to it.
+	// +optional
+	Undone bool `json:"undone,omitempty"`
 	// Message says why it failed, or what it waits for.
 	// +optional
 	Message string `json:"message,omitempty"`

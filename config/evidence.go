@@ -10,6 +10,10 @@ type Evidence struct {
 
 	// State is the encoded state of the tests. Its format is private to the controller.
 	State []byte `json:"state"`
+
+	// Synthetic is the same for the policy's synthetic requests.
+	// +optional
+	Synthetic []byte `json:"synthetic,omitempty"`
 }
 
 // Measurements is what the analysis has seen in a step. Fractional numbers are strings,

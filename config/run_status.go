@@ -170,6 +170,9 @@ type StepStatus struct {
 	// StartedAt is when the candidate was given the step's traffic.
 	// +optional
 	StartedAt *metav1.MicroTime `json:"startedAt,omitempty"`
+	// FirstTriedAt is when the step's first try began, if it has had to start again.
+	// +optional
+	FirstTriedAt *metav1.MicroTime `json:"firstTriedAt,omitempty"`
 	// EndedAt is when the step passed, or the run stopped in it.
 	// +optional
 	EndedAt *metav1.MicroTime `json:"endedAt,omitempty"`

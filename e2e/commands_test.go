@@ -238,15 +238,19 @@ func TestCommandsUndoAndRestartBetweenReleases(t *testing.T) {
 	s.invoke("wait", "checkout").exits(0)
 	s.waitStable("v1")
 	equal(s, "why run 2 ended", s.run(2).Status.Verdict.Reason, "PromotedByCommand")
-	s.invoke("undo", "checkout", "--to", "1").exits(0, "back at demo:v2")
-	s.waitStable("v2")
-
-	s.invoke("restart", "checkout").exits(0, "restarting demo:v2")
-	restarted := s.getDeployment().Spec.Template
+	s.invoke("undo", "checkout", "--to", "1").exits(1, "demo:v2 was undone")
 	s.deploy("v2")
+	s.command(s.awaitedRun(3), `{"promote":true}`)
+	s.waitStable("v2")
+	s.invoke("undo", "checkout", "--to", "2").exits(0, "back at demo:v1")
+	s.waitStable("v1")
+
+	s.invoke("restart", "checkout").exits(0, "restarting demo:v1")
+	restarted := s.getDeployment().Spec.Template
+	s.deploy("v1")
 	equal(s, "the template after the manifest is applied again", s.getDeployment().Spec.Template, restarted)
-	s.waitReason(4, config.ReasonAwaitingApproval)
+	s.waitReason(5, config.ReasonAwaitingApproval)
 	s.deploy("v3")
-	s.waitPhase(4, config.PhaseSuperseded)
+	s.waitPhase(5, config.PhaseSuperseded)
 	s.noRequestFailed()
 }

@@ -218,6 +218,13 @@ func (s *deliveryScenario) undoAndResume(mode config.SyncMode) {
 	s.invoke("apply", shop, "--yes").exits(0)
 	s.invoke("wait", shop, "--commit", fixed, "--timeout=1m").exits(0).hides("pinned")
 	equal(s, "the fix", []string{s.field("configmap/flags", ".data.value"), image()}, []string{"fixed", "demo:v1"})
+
+	// The fix was healthy, but once it is undone no undo goes back to it.
+	s.invoke("undo", shop).exits(0, "revision 3")
+	s.invoke("wait", shop, "--timeout=1m").exits(0)
+	s.invoke("history", shop).exits(0, "Healthy, undone")
+	s.invoke("undo", shop).exits(1, "no earlier revision")
+	s.invoke("undo", shop, "--to", "4").exits(1, "was undone")
 }
 
 func TestTheShippedRuleFindsAStalledDelivery(t *testing.T) {

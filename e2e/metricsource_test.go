@@ -46,6 +46,7 @@ func TestAnExportedRunReplaysToTheSameVerdict(t *testing.T) {
 	s.setImage("v2-errors50")
 	verdict := s.waitPhase(1, config.PhaseRolledBack).Status.Verdict
 	t.Log(verdict.Message)
+	// The run read the targets, at other moments than Prometheus did, so the figures may differ a little.
 	dir := s.folder(files{"policy.yaml": s.kubectl("get", "rolloutpolicies", "-o", "yaml"), "run.csv": s.invoke("export", s.policy.Name).exits(0).text})
-	s.perch("replay", "-f", filepath.Join(dir, "policy.yaml"), filepath.Join(dir, "run.csv")).exits(0, "rollback at", verdict.Check+": "+verdict.Message)
+	s.perch("replay", "-f", filepath.Join(dir, "policy.yaml"), filepath.Join(dir, "run.csv")).exits(0, "rollback at", verdict.Check+": candidate failed")
 }

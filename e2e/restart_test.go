@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/e2e/internal/rig"
 )
 
 // These stop the controller, which the other scenarios share, so they are not parallel.
@@ -28,7 +29,20 @@ func TestKilledInMidRollback(t *testing.T) {
 }
 
 func TestKilledBeforeTheVerdictIsStored(t *testing.T) {
-	s := newSerialScenario(t)
+	// Only what Prometheus has recorded can fail a candidate that has recovered.
+	t.Run("from Prometheus", func(t *testing.T) {
+		s := newSerialScenario(t)
+		source := rig.Source(s.namespace, s.cluster.PrometheusURL)
+		source.Spec.PrometheusOnly, s.policy.Spec.Analysis.Source = true, source.Name
+		s.apply(source)
+		s.killBeforeTheVerdict("")
+	})
+	// The targets keep no history, so what they counted meanwhile is one period, which is never enough by itself.
+	t.Run("from the targets", func(t *testing.T) { newSerialScenario(t).killBeforeTheVerdict("errors50") })
+}
+
+// killBeforeTheVerdict gives the candidate these knobs while the controller is down.
+func (s *scenario) killBeforeTheVerdict(knobs string) {
 	s.startAwaitingApproval(50)
 	noVerdicts := fmt.Sprintf(`
 apiVersion: admissionregistration.k8s.io/v1
@@ -57,8 +71,7 @@ spec: {policyName: %[1]s, validationActions: [Deny]}
 	s.cluster.Controller.Kill()
 	equal(s, "phase at the crash", s.run(1).Status.Phase, config.PhaseProgressing)
 
-	// Only what Prometheus has recorded can fail it now.
-	s.override("v2", "")
+	s.override("v2", knobs)
 	s.pipe(noVerdicts, "delete", "-f", "-")
 	s.must(s.cluster.Controller.Restart(s.ctx))
 	equal(s, "check", s.waitPhase(1, config.PhaseRolledBack).Status.Verdict.Check, "compare.errors")

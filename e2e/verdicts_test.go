@@ -75,7 +75,13 @@ func TestAHangingCandidateSoonLosesItsTraffic(t *testing.T) {
 			if run.Status.Verdict.Check == "" || len(failed) == 0 {
 				t.Fatalf("%d requests failed, and the verdict is %+v", len(failed), run.Status.Verdict)
 			}
-			kept := failed[len(failed)-1].Start.Sub(failed[0].Start)
+			// All its tries count, but not the pause between them, in which it had no traffic.
+			var kept time.Duration
+			for i := 1; i < len(failed); i++ {
+				if gap := failed[i].Start.Sub(failed[i-1].Start); gap < 5*time.Second {
+					kept += gap
+				}
+			}
 			t.Logf("the candidate kept its traffic for %.1f s, and %d requests hung: %s", kept.Seconds(), len(failed), run.Status.Verdict.Message)
 			if kept > 15*time.Second {
 				t.Error("that is more than 15 s")

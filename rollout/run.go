@@ -140,7 +140,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	webhooks.ServeRights(mgr.GetWebhookServer())
 	if err := errors.Join(
 		server.setup(mgr, clientset),
-		setupReconciler(ctx, mgr, clientset, options, scope, now, outages.WatchesBack, destinations.Metrics),
+		setupReconciler(ctx, mgr, clientset, options, scope, now, outages.WatchesBack, destinations),
 		hooks.Setup(mgr, scope, now, destinations.Hooks),
 		alert.Setup(ctx, mgr, alert.Options{
 			Namespace: options.Namespace, NamespaceSelector: options.NamespaceSelector,

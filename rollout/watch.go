@@ -37,6 +37,7 @@ import (
 	"github.com/perch-delivery/perch/internal/kube/keys"
 	"github.com/perch-delivery/perch/internal/runtime/egress"
 	"github.com/perch-delivery/perch/internal/runtime/shard"
+	"github.com/perch-delivery/perch/rollout/internal/admit"
 	"github.com/perch-delivery/perch/rollout/internal/loop"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 	"github.com/perch-delivery/perch/rollout/judge"
@@ -46,7 +47,7 @@ import (
 // workers is high because a reconcile mostly waits on the API server, and a rollback must not queue behind other policies.
 const workers = 32
 
-func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, scope shard.Scope, now clock.Clock, watchesBack func() time.Time, guard egress.Guard) error {
+func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, scope shard.Scope, now clock.Clock, watchesBack func() time.Time, destinations admit.Destinations) error {
 	kinds, err := servedRouteKinds(mgr.GetRESTMapper())
 	if err != nil {
 		return err
@@ -64,7 +65,7 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 	})
 	r.loop = loop.Loop{Cluster: r, Analysis: r.judges, Clock: now}
 	r.judges.ShareQueries(!options.SeparateQueries)
-	r.judges.Guard(guard)
+	r.judges.Guard(destinations.Metrics, egress.Guard{Limit: destinations.Hooks.Limit})
 	each := handler.EnqueueRequestsFromMapFunc
 	b := builder.ControllerManagedBy(mgr).Named("rollout").For(&config.RolloutPolicy{}).
 		WithOptions(controller.Options{

@@ -186,7 +186,11 @@ func (s *Session) revisionRows(history []config.DeliveredRevision) [][]string {
 		for _, image := range r.Revision.Images {
 			commit += "; " + describe.Version(config.Revision{Images: []string{image.Name + ":" + image.Tag}})
 		}
-		rows = append(rows, []string{number, string(r.Health), describe.Elapsed(r.AppliedAt.Time, s.Clock.Now()), commit, cmp.Or(r.Summary, describe.None), r.Message})
+		health := string(r.Health)
+		if r.Undone {
+			health += ", undone"
+		}
+		rows = append(rows, []string{number, health, describe.Elapsed(r.AppliedAt.Time, s.Clock.Now()), commit, cmp.Or(r.Summary, describe.None), r.Message})
 	}
 	return rows
 }

@@ -96,16 +96,25 @@ func (c *Client) revisionToRestore(d *config.Delivery, number *int64) (config.De
 	switch {
 	case i < 0:
 		return config.DeliveredRevision{}, fmt.Errorf("%s has no revision %d on record: see %s", describe.DeliveryName(d), *number, see)
+	case history[i].Health == config.HealthHealthy && wasUndone(history[i], history):
+		return config.DeliveredRevision{}, fmt.Errorf("revision %d of %s was undone, so it is known to be bad: choose another from %s, or follow the source again with %s",
+			*number, describe.DeliveryName(d), see, c.DeliveryCommand("resume", d))
 	case history[i].Health != config.HealthHealthy:
 		return config.DeliveredRevision{}, fmt.Errorf("revision %d of %s is %s: choose a Healthy one from %s", *number, describe.DeliveryName(d), history[i].Health, see)
 	}
 	return history[i], nil
 }
 
-// EarlierHealthy returns the index of the newest healthy revision that differs from the applied one, or -1.
+// EarlierHealthy returns the index of the newest healthy revision that differs from the applied one and was not undone, or -1.
 func EarlierHealthy(history []config.DeliveredRevision) int {
 	return slices.IndexFunc(history, func(r config.DeliveredRevision) bool {
 		// The same source can render differently under another spec, and pinning it would change nothing.
-		return r.Health == config.HealthHealthy && r.Content != history[0].Content && !equality.Semantic.DeepEqual(r.Revision, history[0].Revision)
+		differs := r.Content != history[0].Content && !equality.Semantic.DeepEqual(r.Revision, history[0].Revision)
+		return differs && r.Health == config.HealthHealthy && !wasUndone(r, history)
 	})
+}
+
+// wasUndone reports whether a revision was undone the last time that it was applied.
+func wasUndone(revision config.DeliveredRevision, history []config.DeliveredRevision) bool {
+	return history[slices.IndexFunc(history, func(r config.DeliveredRevision) bool { return r.Content == revision.Content })].Undone
 }

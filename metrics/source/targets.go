@@ -83,7 +83,7 @@ func (c *Connection) podTargets(ctx context.Context, key podList, now time.Time)
 func targetsOf(pods []corev1.Pod, entry config.MetricTarget) (targets []metrics.Target) {
 	for i := range pods {
 		pod := &pods[i]
-		if port := portOf(pod, *entry.Port); port != 0 && pod.Status.Phase == corev1.PodRunning && pod.Status.PodIP != "" {
+		if port := PortOf(pod, *entry.Port); port != 0 && pod.Status.Phase == corev1.PodRunning && pod.Status.PodIP != "" {
 			address := cmp.Or(entry.Scheme, "http") + "://" + net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port))) + cmp.Or(entry.Path, "/metrics")
 			targets = append(targets, listed(address, model.LabelSet{"namespace": model.LabelValue(pod.Namespace), "pod": model.LabelValue(pod.Name)}))
 		}
@@ -91,8 +91,8 @@ func targetsOf(pods []corev1.Pod, entry config.MetricTarget) (targets []metrics.
 	return targets
 }
 
-// portOf is 0 if the pod has no port of that name. A sidecar may be an init container.
-func portOf(pod *corev1.Pod, port intstr.IntOrString) int32 {
+// PortOf returns the number of a pod's port. It is 0 if the pod has no port of that name. A sidecar may be an init container.
+func PortOf(pod *corev1.Pod, port intstr.IntOrString) int32 {
 	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
 		if i := slices.IndexFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Name == port.StrVal }); i >= 0 && port.Type == intstr.String {
 			return container.Ports[i].ContainerPort

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/perch-delivery/perch/config/steps"
+	"github.com/perch-delivery/perch/internal/runtime/egress"
 	"github.com/perch-delivery/perch/internal/runtime/telemetry"
 	"github.com/perch-delivery/perch/rollout/evidence"
 )
@@ -18,6 +19,7 @@ import (
 // Pool judges every active run, each in a goroutine of its own, so that a slow Prometheus delays nothing else.
 type Pool struct {
 	connections *connections
+	podGuard    egress.Guard
 	clock       clock.Clock
 	notify      func(types.NamespacedName)
 	ctx         context.Context
@@ -75,11 +77,10 @@ func (p *Pool) Follow(run types.NamespacedName, uid types.UID, r evidence.Reques
 	if r.Since.Before(e.request.Since) {
 		return pending(r, evidence.Result{}) // A stale copy of the run must not restart an earlier step.
 	}
-	newStep := keyOf(r) != keyOf(e.request)
-	if newStep && e.result.Verdict != evidence.Fail {
+	if keyOf(r) != keyOf(e.request) && e.result.Verdict != evidence.Fail {
 		e.result = pending(r, e.result)
 	}
-	if newStep || r.Withdrawn.IsZero() != e.request.Withdrawn.IsZero() {
+	if moved(e.request, r) {
 		select {
 		case e.wake <- struct{}{}:
 		default:
@@ -129,6 +130,8 @@ func (p *Pool) Forget(run types.NamespacedName) {
 // watch evaluates a run once per scrape, until it fails or is forgotten.
 func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 	w := &worker{connections: p.connections, clock: p.clock}
+	judges := &panel{traffic: w, synthetic: &synthetic{cached: p.connections.reader, live: p.connections.secrets, guard: p.podGuard, clock: p.clock}}
+	defer judges.synthetic.stopSending()
 	for ctx.Err() == nil {
 		p.mu.Lock()
 		request, failed := e.request, e.result.Verdict == evidence.Fail
@@ -136,7 +139,7 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 		if failed {
 			return
 		}
-		result, wait := w.evaluate(ctx, request)
+		result, wait := judges.evaluate(ctx, request)
 		if result != nil && ctx.Err() == nil {
 			telemetry.CountRead(request.Analysis.Source, !w.failed)
 		}

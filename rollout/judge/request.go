@@ -36,6 +36,15 @@ func Policy(a config.Analysis) analysis.Policy {
 	return p
 }
 
+// sharedPolicy is Policy, but with half the false rollback rate if synthetic requests get an analysis too.
+func sharedPolicy(a config.Analysis) analysis.Policy {
+	p := Policy(a)
+	if a.Synthetic != nil {
+		p.FalseRollbackRate /= 2
+	}
+	return p
+}
+
 // stepKey identifies one attempt at a step. Since is in milliseconds, so that it is unchanged by being stored in a status.
 type stepKey struct {
 	Step  int32

@@ -92,8 +92,8 @@ func (c *connections) set(name string, made *connection) {
 	}
 }
 
-// Guard sets where the pool's connections may go. Call it before the first Follow.
-func (p *Pool) Guard(guard egress.Guard) { p.connections.guard = guard }
+// Guard sets where the pool may read metrics, and where it may send synthetic requests. Call it before the first Follow.
+func (p *Pool) Guard(metrics, pods egress.Guard) { p.connections.guard, p.podGuard = metrics, pods }
 
 // checkAccess returns an error if the run cannot use the source. It is checked each time, because access can be revoked
 // during a run. A query that cannot be confined is not an error here: it gets no value, and the other checks go on.

@@ -129,7 +129,7 @@ func (w *worker) mustWithdraw(r evidence.Request) bool {
 // start resumes from the checkpoint if there is one. Otherwise it reads stable's past.
 func (w *worker) start(ctx context.Context, source *connection, r evidence.Request) error {
 	w.readAt = w.clock.Now()
-	run, err := analysis.New(Policy(r.Analysis))
+	run, err := analysis.New(sharedPolicy(r.Analysis))
 	if err != nil {
 		return invalidAnalysis(err)
 	}

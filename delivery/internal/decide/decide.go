@@ -4,9 +4,11 @@ package decide
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -223,7 +225,7 @@ func (d *decision) record(p *plan.Plan) {
 		AppliedAt: metav1.NewTime(d.Now), Health: config.HealthApplying,
 	}
 	if head := d.head(); head != nil {
-		entry.Number = head.Number + 1
+		entry.Number, head.Undone = head.Number+1, d.goesBack()
 		if head.Health == config.HealthApplying || head.Health == config.HealthProgressing {
 			head.Health, head.Message = config.HealthSuperseded, fmt.Sprintf("revision %d came before its verdict", entry.Number)
 		}
@@ -231,6 +233,12 @@ func (d *decision) record(p *plan.Plan) {
 	history := append([]config.DeliveredRevision{entry}, d.Status.History...)
 	d.Status.History = history[:min(len(history), int(cmp.Or(d.spec.HistoryLimit, defaultHistoryLimit)))]
 	d.Status.Resources = inventory(d.Status.Resources, p.Of.Objects)
+}
+
+// goesBack reports whether the Delivery is pinned to a revision from before the applied one.
+func (d *decision) goesBack() bool {
+	isPinned := func(r config.DeliveredRevision) bool { return equality.Semantic.DeepEqual(&r.Revision, d.spec.Pinned) }
+	return slices.IndexFunc(d.Status.History, isPinned) > 0
 }
 
 // inventory lists a revision's objects, and after them what earlier revisions have left.

@@ -739,6 +739,10 @@ spec:
                     summary:
                       description: Summary counts its changes.
                       type: string
+                    undone:
+                      description: Undone is true if it was replaced by pinning an
+                        earlier revision. `perch undo` does not go back to it.
+                      type: boolean
                   required:
                   - appliedAt
                   - commit

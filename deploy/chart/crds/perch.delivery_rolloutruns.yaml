@@ -392,6 +392,108 @@ spec:
                         description: Source is the name of the MetricSource to read.
                         maxLength: 253
                         type: string
+                      synthetic:
+                        description: Synthetic lists requests that Perch sends to
+                          both versions and judges, for a Service with too little
+                          traffic of its own.
+                        properties:
+                          perSecond:
+                            default: 10
+                            description: PerSecond is how many are sent each second,
+                              to both versions together.
+                            format: int32
+                            maximum: 100
+                            minimum: 1
+                            type: integer
+                          requests:
+                            description: Requests are sent in turn, from the first
+                              step until the watch after promotion ends.
+                            items:
+                              description: SyntheticRequest is one HTTP request.
+                              properties:
+                                body:
+                                  description: Body is sent as it is.
+                                  maxLength: 4096
+                                  type: string
+                                headers:
+                                  description: Headers are sent with the request,
+                                    and may include Host. Whoever can read the policy
+                                    can read them.
+                                  items:
+                                    description: NameValue is a header, cookie or
+                                      query parameter.
+                                    properties:
+                                      name:
+                                        description: Name is its name.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      value:
+                                        description: Value is plain text, not a pattern.
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  maxItems: 16
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                method:
+                                  default: GET
+                                  description: Method is the HTTP method.
+                                  enum:
+                                  - GET
+                                  - HEAD
+                                  - POST
+                                  - PUT
+                                  - PATCH
+                                  - DELETE
+                                  - OPTIONS
+                                  type: string
+                                path:
+                                  description: Path starts with a slash, and may have
+                                    a query.
+                                  maxLength: 2048
+                                  type: string
+                                port:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: Port is the name or number of one of
+                                    the Service's ports. The default is its first.
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  default: http
+                                  description: Scheme is https if the pods end TLS
+                                    themselves. As in a readiness probe, their certificates
+                                    are not checked.
+                                  enum:
+                                  - http
+                                  - https
+                                  type: string
+                              required:
+                              - path
+                              type: object
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          timeout:
+                            default: 10s
+                            description: Timeout is how long Perch waits for a whole
+                              answer, at most 30s. A request that takes longer counts
+                              against availability.
+                            maxLength: 24
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a number with a unit (ms, s, m or h),
+                                such as 30s or 1h30m
+                              rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                        required:
+                        - requests
+                        type: object
                     type: object
                   blueGreen:
                     description: BlueGreen starts the new version at full size and
@@ -884,6 +986,11 @@ spec:
                       is private to the controller.
                     format: byte
                     type: string
+                  synthetic:
+                    description: Synthetic is the same for the policy's synthetic
+                      requests.
+                    format: byte
+                    type: string
                 required:
                 - cursor
                 - state
@@ -1141,6 +1248,11 @@ spec:
                     endedAt:
                       description: EndedAt is when the step passed, or the run stopped
                         in it.
+                      format: date-time
+                      type: string
+                    firstTriedAt:
+                      description: FirstTriedAt is when the step's first try began,
+                        if it has had to start again.
                       format: date-time
                       type: string
                     kind:

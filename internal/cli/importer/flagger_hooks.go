@@ -41,6 +41,8 @@ func (c *canary) convertWebhook(at place, w canaryWebhook) {
 		c.note(Changed, at, "left out: this gate of Flagger's load tester is always open")
 	case hook.OnFailure == config.HookRetry && (strings.HasSuffix(w.URL, "/gate/check") || strings.HasSuffix(w.URL, "/gate/halt")):
 		c.convertManualGate(at, hook.When)
+	case startsLoad(w):
+		c.convertLoad(at, w.Metadata["cmd"])
 	case len(w.Metadata) > 0:
 		c.noteMetadata(at, w)
 	default:
@@ -59,16 +61,11 @@ func (c *canary) convertWebhook(at place, w canaryWebhook) {
 
 // noteMetadata never repeats the metadata, which may contain a token.
 func (c *canary) noteMetadata(at place, w canaryWebhook) {
-	const fix = "Perch's hooks send no metadata. Run the command in a Job hook, against $(PERCH_CANDIDATE_URL)"
-	switch {
-	case w.Type == "post-rollout":
+	if w.Type == "post-rollout" {
 		c.note(Todo, at, "left out: Perch's hooks send no metadata. Run the command in an AfterEnd Job hook")
-	case w.Metadata["cmd"] != "" && cmp.Or(w.Metadata["type"], "cmd") == "cmd":
-		// The load tester starts such a command and answers at once, so it never fails a release.
-		c.note(Todo, at, "this load generator is left out. If the Service has too little traffic without it: %s", fix)
-	default:
-		c.note(Lost, at, "its receiver is told what to do by metadata, and %s", fix)
+		return
 	}
+	c.note(Lost, at, "its receiver is told what to do by metadata, and Perch's hooks send no metadata. Run the command in a Job hook, against $(PERCH_CANDIDATE_URL)")
 }
 
 func (c *canary) noteHook(at place, w canaryWebhook) {

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -281,6 +282,34 @@ func TestBadInputIsRefused(t *testing.T) {
 	} {
 		if _, err := convert(input); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestTheLoadTesterBecomesSyntheticRequests(t *testing.T) {
+	for command, want := range map[string]string{
+		"hey -z 1m -q 10 -c 2 http://shop-canary.shop/":                          `{"requests":[{"path":"/"}],"perSecond":20}`,
+		"hey -q 0.4 -c 1 'https://shop:8443/a?b=1&c=2'":                          `{"requests":[{"path":"/a?b=1\u0026c=2","port":8443,"scheme":"https"}],"perSecond":1}`,
+		"hey -m post -d '{n: $2}' http://shop.shop.svc:80/echo":                  `{"requests":[{"path":"/echo","method":"POST","headers":[{"name":"Content-Type","value":"text/html"}],"body":"{n: $2}"}],"perSecond":100}`,
+		"hey -q 5 -c 2 -H 'Cookie: a=b' -host shop.example.com http://gateway.x": `{"requests":[{"path":"/","headers":[{"name":"Cookie","value":"a=b"},{"name":"Host","value":"shop.example.com"}]}],"perSecond":10}`,
+		"hey http://shop.other/":                                                 "neither the Service",
+		"hey http://gateway.x/shop":                                              "neither the Service",
+		"hey -H 'Authorization: Bearer hunter2' http://shop/":                    "a credential",
+		"hey http://me:hunter2@shop/":                                            "a credential",
+		"hey -a me:hunter2 http://shop/":                                         "an option",
+		"hey http://shop/$PATH":                                                  "not one plain hey",
+		"hey http://shop/ && hey http://shop/b":                                  "not one plain hey",
+		"ghz --insecure shop:80":                                                 "not one plain hey",
+		"hey -m TRACE http://shop/":                                              "not one that Perch can send",
+	} {
+		r := mustConvert(t, canaryWith(fmt.Sprintf("stepWeights: [10], webhooks: [{name: load, url: 'http://tester/', metadata: {cmd: %q}}]", command)))
+		got := r.notes
+		if synthetic := r.policy.Spec.Analysis.Synthetic; synthetic != nil {
+			written, _ := json.Marshal(synthetic)
+			got = string(written)
+		}
+		if !strings.Contains(got, want) || strings.Contains(r.yaml+r.notes, "hunter2") {
+			t.Errorf("%s gives\n%s\nwant %s", command, got, want)
 		}
 	}
 }

@@ -32,3 +32,24 @@ func TestClientErrorsAndAbandonedRequestsAreReplayed(t *testing.T) {
 		t.Errorf("got %v, want %q", err, want)
 	}
 }
+
+func TestEvidenceOutlastsAPauseInATrace(t *testing.T) {
+	// Each character is one second of the candidate: it fails half its requests, has none, or serves them all.
+	for seconds, rollback := range map[string]bool{
+		"xx          xx":                 true,
+		"xx          ................":   false,
+		"xx............................": false,
+	} {
+		text := "time,version,requests,errors\n"
+		for i, second := range seconds {
+			text += fmt.Sprintf("%d,stable,90,0\n%[1]d,candidate,%s\n", i, map[rune]string{'x': "10,5", ' ': "0,0", '.': "10,0"}[second])
+		}
+		trace, err := Read(strings.NewReader(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if outcome, err := trace.Replay(analysis.Policy{FalseRollbackRate: 0.01, ErrorTolerance: 1.5}, NoGauges); err != nil || (outcome.Verdict == "rollback") != rollback {
+			t.Errorf("%q: got %+v, %v", seconds, outcome, err)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,29 +66,35 @@ func PeriodsOf(run *config.RolloutRun, now time.Time) []Period {
 		}
 		return v
 	}
-	if verdict := run.Status.Verdict; verdict != nil {
-		now = verdict.At.Time
-	}
-	if suspicion := run.Status.Suspicion; suspicion != nil {
-		now = suspicion.At.Time
-	}
 	var periods []Period
 	for _, step := range run.Status.Steps {
-		cutover := step.Kind == config.StepCutover
-		if step.StartedAt == nil || (len(periods) > 0 && !cutover) {
+		next := Period{To: now, Stable: version(run.Spec.Stable, run.Spec.Policy.Service), Candidate: version(run.Spec.Candidate, run.Status.CandidateService)}
+		from := cmp.Or(step.FirstTriedAt, step.StartedAt)
+		if next.Switched = step.Kind == config.StepCutover; next.Switched {
+			// Between tries the Service was stable's again, so only the last try is known to be the candidate's.
+			from, next.Stable, next.Candidate = step.StartedAt, version(run.Spec.Stable), version(run.Spec.Candidate, run.Spec.Policy.Service)
+		}
+		if from == nil || (len(periods) > 0 && !next.Switched) {
 			continue
 		}
-		next := Period{
-			From: step.StartedAt.Time, To: now, Switched: cutover,
-			Stable: version(run.Spec.Stable, run.Spec.Policy.Service), Candidate: version(run.Spec.Candidate, run.Status.CandidateService),
-		}
-		if cutover {
-			next.Stable, next.Candidate = version(run.Spec.Stable), version(run.Spec.Candidate, run.Spec.Policy.Service)
-		}
+		next.From, next.To = from.Time, trafficEnd(&run.Status, next.Switched, now)
 		if len(periods) > 0 {
 			periods[len(periods)-1].To = next.From
 		}
 		periods = append(periods, next)
 	}
 	return periods
+}
+
+// trafficEnd is when a run's trace ends. A rejected canary keeps a Service of its own, so its trace can go on until Prometheus has its last requests.
+func trafficEnd(status *config.RolloutRunStatus, switched bool, now time.Time) time.Time {
+	switch {
+	case status.Phase == config.PhaseRolledBack && status.EndedAt != nil && !switched:
+		return status.EndedAt.Time
+	case status.Suspicion != nil && switched:
+		return status.Suspicion.At.Time
+	case status.Verdict != nil:
+		return status.Verdict.At.Time
+	}
+	return now
 }

@@ -45,3 +45,13 @@ func TestDefaultStepsAreFittedAndWidenedIfTheyBringNoRequests(t *testing.T) {
 		t.Errorf("got %+v", w.status())
 	}
 }
+
+// A run that an earlier release of Perch began has no record of that preparation.
+func TestASecondTryDoesNotWaitForTheAnalysisToBePrepared(t *testing.T) {
+	w := at(CheckingStable)
+	timers{&w.status().Marks}.stop(timerPrepared)
+	w.Judgement = evidence.Result{Verdict: evidence.Cleared, Step: 1}
+	if w.reconcile(); unexposed(w.status()) || w.status().Steps[0].FirstTriedAt == nil {
+		t.Errorf("got %+v", w.status())
+	}
+}

@@ -85,8 +85,12 @@ func (r *release) nextStep() {
 
 // restartStep leaves the candidate with no traffic. Its step begins again, and lasts its full time.
 func (r *release) restartStep() {
-	r.start(timerRestarted)
-	r.status.ServingStep, r.status.Weight, r.status.Steps[r.status.Step-1].StartedAt = 0, 0, nil
+	step := &r.status.Steps[r.status.Step-1]
+	if r.start(timerRestarted); step.StartedAt != nil {
+		r.start(timerPrepared) // The analysis has begun, so it is too late to prepare it.
+	}
+	step.FirstTriedAt = cmp.Or(step.FirstTriedAt, step.StartedAt)
+	r.status.ServingStep, r.status.Weight, step.StartedAt = 0, 0, nil
 	r.stopStepTimers()
 }
 
