@@ -75,8 +75,16 @@ compat:
 	$(GO_TEST) -tags soak -count 1 -timeout 30m -v ./e2e -run 'NativeHistograms'
 	PERCH_LAB_PROMETHEUS=3 PERCH_LAB_KUBERNETES=1.33.4 $(GO_TEST) -count 1 -timeout 90m -skip DataRace ./e2e
 
+# ROLLBACK takes the benchmark's flags and trials, such as -scrape 60s broken-indirect.
 bench-rollback:
-	go run ./e2e/bench/rollback
+	go run ./e2e/bench/rollback $(ROLLBACK)
+
+# The peers listen on every address, so they run in a network namespace. Nothing can be downloaded there.
+.PHONY: bench-peers
+bench-peers:
+	go run ./e2e/lab/cmd/program etcd >/dev/null
+	go build -o bin/ ./cmd/perch ./e2e/bench/peers
+	unshare --map-root-user --net sh -c 'ip link set lo up && exec bin/peers $(PEERS)'
 
 # SCALE takes the benchmark's flags, such as -policies 100 -part idle.
 .PHONY: bench-scale

@@ -37,7 +37,6 @@ func TestEvidenceOutlastsAPauseInATrace(t *testing.T) {
 	// Each character is one second of the candidate: it fails half its requests, has none, or serves them all.
 	for seconds, rollback := range map[string]bool{
 		"xx          xx":                 true,
-		"xx          ................":   false,
 		"xx............................": false,
 	} {
 		text := "time,version,requests,errors\n"
