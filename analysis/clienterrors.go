@@ -27,7 +27,7 @@ func (t *clientErrorTest) observe(start time.Time, candidate, stable Counts, fro
 	o := observation{start: start, candidate: clientErrorsOf(candidate), stable: clientErrorsOf(stable), fromPast: fromPast}
 	servedShare := stable.served() / stable.answered()
 	if fromPast {
-		o.stable = syntheticStable(o.stable, 1)
+		o.stable = pastAsScrape(o.stable, 1)
 		servedShare = 1 - o.stable.rate()
 	}
 	if !(servedShare > 0) {

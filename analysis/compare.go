@@ -191,7 +191,7 @@ func (c *comparison) dropFailures() {
 // stableTally is what a scrape's failures are compared with.
 func (c *comparison) stableTally(s Scrape, m measure) tally {
 	if c.FromPast {
-		return syntheticStable(m.of(c.Past), s.Candidate.Requests)
+		return pastAsScrape(m.of(c.Past), s.Candidate.Requests)
 	}
 	return m.of(s.Stable)
 }

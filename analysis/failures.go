@@ -58,9 +58,9 @@ func (f *failureTest) brokenFromTheStart(threshold float64, serving time.Duratio
 		latest.rate() >= max(brokenRate, minTimes*t.Stable.rate(), minKept*t.Candidate.rate())
 }
 
-// syntheticStable builds a scrape of stable from its past. The same past is used for every scrape, so if it was good by
+// pastAsScrape builds a scrape of stable from its past. The same past is used for every scrape, so if it was good by
 // luck, the error would add up. Using the highest plausible failure rate prevents that.
-func syntheticStable(past tally, requests float64) tally {
+func pastAsScrape(past tally, requests float64) tally {
 	rate := assumedFailureRate
 	if past.Of >= minPast {
 		rate = min(1, atMost(past.Bad)/past.Of)

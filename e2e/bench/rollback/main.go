@@ -20,7 +20,10 @@ import (
 
 const policy = "{apiVersion: perch.delivery/v1alpha1, kind: RolloutPolicy, metadata: {name: checkout}, spec: {service: checkout, analysis: {source: %s}}}"
 
-// trial is one kind of release. All its runs go at once, each in a namespace of its own.
+// maxLoad is how many requests a second a small machine can serve.
+const maxLoad = 2000
+
+// trial is one kind of release. Its runs go at once, as far as maxLoad allows, each in a namespace of its own.
 type trial struct {
 	name, image, source string
 	rate                float64
@@ -30,6 +33,7 @@ type trial struct {
 var trials = []trial{
 	{"broken", "demo:v2-errors50", "default", 100, config.PhaseRolledBack},
 	{"broken-indirect", "demo:v2-errors50", "indirect", 100, config.PhaseRolledBack},
+	{"busy", "demo:v2-errors50", "default", 2000, config.PhaseRolledBack},
 	{"slow", "demo:v2-slow75ms", "default", 100, config.PhaseRolledBack},
 	{"quiet", "demo:v2", "default", 2, config.PhasePromoted},
 }
@@ -87,6 +91,7 @@ type outcome struct{ failed, steps, firstTraffic, whole float64 }
 func (s settings) run(ctx context.Context, cluster *rig.Cluster, t trial) error {
 	outcomes := make([]outcome, s.runs)
 	var group errgroup.Group
+	group.SetLimit(int(maxLoad / t.rate))
 	for i := range outcomes {
 		group.Go(func() (err error) {
 			// The releases begin at evenly spread moments between two scrapes, after two that show the traffic.

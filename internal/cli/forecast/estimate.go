@@ -42,6 +42,14 @@ func (f *Forecast) timeToGather(requests int32, percent float64) time.Duration {
 	return time.Duration(min(year, math.Ceil(float64(requests)/(f.rps()*percent/100)))) * time.Second
 }
 
+// timeToSend is how long the candidate's half of the synthetic requests takes to make minRequests, or 0 if there are none.
+func timeToSend(a config.Analysis) time.Duration {
+	if a.Synthetic == nil {
+		return 0
+	}
+	return time.Duration(math.Ceil(2*float64(*a.MinRequests)/float64(a.Synthetic.PerSecond))) * time.Second
+}
+
 func (f *Forecast) estimate(spec config.RolloutPolicySpec) {
 	settle, noData := spec.Timing.Settle.Get(), spec.Analysis.NoData
 	// The gateway settles before the first step, and twice in a promotion.
@@ -54,9 +62,12 @@ func (f *Forecast) estimate(spec config.RolloutPolicySpec) {
 		if step.Kind != config.StepPreview {
 			needed = f.timeToGather(*spec.Analysis.MinRequests, step.Load())
 		}
+		if synthetic := timeToSend(spec.Analysis); synthetic > 0 && (needed == 0 || synthetic < needed) {
+			needed = synthetic
+		}
 		lasts := max(step.For, settle, needed)
 		if limit := max(step.For, noData.After.Duration); needed > limit {
-			f.warn("TooLittleTraffic", "step %d needs %s to gather %d requests, and without them %s: give it more weight or time, or lower analysis.minRequests",
+			f.warn("TooLittleTraffic", "step %d needs %s to gather %d requests, and without them %s: give it more weight or time, lower analysis.minRequests, or list requests in analysis.synthetic",
 				i+1, describe.Duration(needed), *spec.Analysis.MinRequests, withoutData(noData))
 			if noData.Then != config.NoDataHold {
 				lasts = max(limit, settle)

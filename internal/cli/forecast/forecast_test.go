@@ -49,6 +49,7 @@ func TestEstimate(t *testing.T) {
 		{"{}", 0, []float64{60, 60, 60}, 195, nil},
 		{"{}", 10, []float64{200, 60, 60}, 335, []string{"LongerThanHelmWaits"}},
 		{"{}", 2, []float64{1000, 200, 100}, 1315, []string{"TooLittleTraffic", "LongerThanHelmWaits"}},
+		{"analysis: {synthetic: {requests: [{path: /}]}}", 2, []float64{60, 60, 60}, 195, nil},
 		{"analysis: {noData: {then: Promote}}", 2, []float64{600, 200, 100}, 915, []string{"TooLittleTraffic", "LongerThanHelmWaits"}},
 		{"canary: {steps: [{match: {cookie: {name: a, value: b}}, for: 0s, approval: true}]}", 1, []float64{5}, 20, []string{"LongerThanHelmWaits"}},
 		{"blueGreen: {}", 0.5, []float64{30, 200}, 250, nil},

@@ -106,8 +106,8 @@ func (f *Forecast) assessTraffic(settings config.Analysis, counts analysis.Count
 	traffic := &Traffic{Seconds: math.Round(seconds)}
 	f.Metrics.Traffic = traffic
 	if counts.Requests == 0 || seconds == 0 {
-		if *settings.MinRequests > 0 {
-			f.warn("NoTraffic", "MetricSource %s finds no request to this Service in the last %s. If it has had some, check the source's preset or selectors. Without requests, %s",
+		if *settings.MinRequests > 0 && settings.Synthetic == nil {
+			f.warn("NoTraffic", "MetricSource %s finds no request to this Service in the last %s. If it has had some, check the source's preset or selectors; if not, list requests in analysis.synthetic. Without requests, %s",
 				settings.Source, describe.Duration(Lookback), withoutData(settings.NoData))
 		}
 		return

@@ -34,8 +34,11 @@ func (r *release) preparePromotion() *report {
 	w := r.workloadIs
 	instances := max(r.neededInstances(), min(w.Replicas, w.MaxSurge))
 	pin := r.do(r.traffic.Pin(r.servingHash()))
-	shift, _ := r.traffic.Shift(r.status.ServingStep, r.serving()) // A route that no longer takes the edit is about to lose it anyway.
-	r.do(shift)
+	// Once the routes have been restored, the candidate's own Service may be gone.
+	if !r.timers.running(timerRoutesRestoring) && !r.timers.running(timerRoutesRestored) {
+		shift, _ := r.traffic.Shift(r.status.ServingStep, r.serving()) // A route that no longer takes the edit is about to lose it anyway.
+		r.do(shift)
+	}
 	if pin.Pending && !w.Candidate.Exists {
 		return waiting(reason.WaitingForPods, "starting the candidate")
 	}

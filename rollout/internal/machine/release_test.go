@@ -221,6 +221,7 @@ func TestAPromotionNeverLeavesTheCandidateWithoutTraffic(t *testing.T) {
 	check(t, []transition{
 		{"it grows to maxSurge", PreparingPromotion, nil, PreparingPromotion, reason.WaitingForPods, "size 3"},
 		{"or in full, if the Services have moved", Merging, func(w *world) { w.traffic.Moved = true }, PreparingPromotion, reason.WaitingForPods, "size 10"},
+		{"restored routes stay so meanwhile", Merging, all(restored, func(w *world) { w.traffic.Moved = true }), PreparingPromotion, reason.WaitingForPods, "pin stable, size 10"},
 		{"the Services open first", PreparingPromotion, func(w *world) { w.setCandidate(3) }, Merging, reason.OpeningService, "pin none"},
 		{"it grows with the workload", Merging, func(w *world) { w.workload.Replicas = 50 }, Merging, reason.OpeningService, "size 5, pin none"},
 		{"the routes wait for the endpoints", Merging, func(w *world) { w.settings["pin"] = "none" }, Merging, reason.OpeningService, ""},
