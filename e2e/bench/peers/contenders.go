@@ -35,9 +35,9 @@ func contenders(prometheus string) []contender {
 	return []contender{
 		flagger("flagger-tutorial", prometheus, usualQuery, "interval: 1m, threshold: 5, stepWeight: 10"),
 		argo("argo-tutorial", prometheus, usualQuery, "interval: 1m, failureLimit: 3", 20),
-		// A weight of 1% is the least of either, and one bad check rolls back. Flagger raises the weight at each check, so it checks once per scrape.
-		flagger("flagger-best", prometheus, quickestQuery, "interval: 30s, threshold: 1, stepWeight: 1"),
-		flagger("flagger-quickest", prometheus, quickestQuery, "interval: 10s, threshold: 1, stepWeight: 1"),
+		// A weight of 1% is the least of either, and one bad check rolls back. Flagger raises the weight at each check, so two intervals are tried.
+		flagger("flagger-tuned", prometheus, quickestQuery, "interval: 30s, threshold: 1, stepWeight: 1"),
+		flagger("flagger-best", prometheus, quickestQuery, "interval: 10s, threshold: 1, stepWeight: 1"),
 		argo("argo-best", prometheus, quickestQuery, "interval: 5s, failureLimit: 0", 1),
 		perch("perch", "default"),
 		perch("perch-indirect", "indirect"),
