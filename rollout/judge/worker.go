@@ -76,16 +76,7 @@ type checkpoint struct {
 // evaluate reads new scrapes and judges them. It returns a nil result if nothing has changed, and the time to wait
 // before the next evaluation.
 func (w *worker) evaluate(ctx context.Context, r evidence.Request) (*evidence.Result, time.Duration) {
-	source, err := w.connections.get(ctx, r.Analysis.Source, w.failed)
-	if err == nil {
-		err = source.checkAccess(ctx, r)
-	}
-	if err == nil && w.run == nil {
-		err = w.start(ctx, source, r)
-	}
-	if err == nil {
-		err = w.openReader(source, r)
-	}
+	source, err := w.connect(ctx, r)
 	if err != nil {
 		return w.unavailable(r, err), w.retry()
 	}
@@ -119,6 +110,21 @@ func (w *worker) evaluate(ctx context.Context, r evidence.Request) (*evidence.Re
 	w.last = w.judge(ctx, source, r, failed)
 	result := w.last
 	return &result, w.untilNextScrape(len(scrapes) > 0)
+}
+
+// connect makes sure that the run may use its source, and has an analysis and a reader.
+func (w *worker) connect(ctx context.Context, r evidence.Request) (*connection, error) {
+	source, err := w.connections.get(ctx, r.Analysis.Source, w.failed)
+	if err == nil {
+		err = source.checkAccess(ctx, r)
+	}
+	if err == nil && w.run == nil {
+		err = w.start(ctx, source, r)
+	}
+	if err == nil {
+		err = w.openReader(source, r)
+	}
+	return source, err
 }
 
 // mustWithdraw reports whether the candidate is suspected and the controller has not withdrawn its traffic yet.

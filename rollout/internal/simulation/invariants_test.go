@@ -39,6 +39,11 @@ func (h *history) checkRun(was, run *config.RolloutRun) {
 	if status.Suspicion != nil && was.Status.Suspicion == nil {
 		h.suspicions++
 	}
+	h.checkVerdict(was, run)
+}
+
+func (h *history) checkVerdict(was, run *config.RolloutRun) {
+	status := &run.Status
 	_, rolledBack := h.rolledBack[run.UID]
 	switch {
 	case status.Verdict != nil && status.Verdict.Outcome == config.PhaseRolledBack:
