@@ -95,7 +95,7 @@ func TestTheRunningVersionIsJudgedAsItsOwnCandidate(t *testing.T) {
 }
 
 func TestDraftsFitTheTrafficAndPassLint(t *testing.T) {
-	for rps, want := range map[float64]string{0: "5 1m, 25 1m, 50 1m", 500: "5 1m, 25 1m, 50 1m", 20: "5 3m, 25 1m, 50 1m", 3: "25 4m, 50 2m", 0.01: "50 1h"} {
+	for rps, want := range map[float64]string{0: "5 1m, 25 1m, 50 1m", 500: "0.5 1m, 5 1m, 25 1m, 50 1m", 20: "15 1m, 50 1m", 3: "25 4m, 50 2m", 0.01: "50 1h"} {
 		f := at(rps)
 		f.Metrics.Source, f.Metrics.Traffic.P99 = "default", 0.123
 		// Unquoted, YAML would take these names for a boolean and a number.
