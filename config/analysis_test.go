@@ -32,6 +32,7 @@ func TestAnalysisErrorsNameTheFieldAndTheFix(t *testing.T) {
 		`{noData: {then: hold}}`:                                                                               `supported values: "Hold"`,
 		`{noData: {after: 10}}`:                                                                                "durations with a unit",
 		`{synthetic: {requests: [{path: "/a?b=1", port: http, headers: [{name: Host, value: a.test}]}]}}`:      "",
+		`{synthetic: {requests: [{path: /, port: 99999}]}}`:                                                    "requests[0].port",
 		`{synthetic: {}}`: "spec.analysis.synthetic.requests: Required value",
 		`{synthetic: {requests: [{path: "http://other/"}]}}`:                           "requests[0].path: Invalid value: must be a path",
 		`{synthetic: {requests: [{path: /, method: get}]}}`:                            `supported values: "GET"`,

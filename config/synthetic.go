@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -81,6 +83,24 @@ type SyntheticRequest struct {
 
 var syntheticMethods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions}
 
+// TargetPorts returns the pods' port for each request. The error names one whose port the Service lacks.
+func (s *Synthetic) TargetPorts(service *corev1.Service) ([]intstr.IntOrString, error) {
+	if s == nil {
+		return nil, nil
+	}
+	targets := make([]intstr.IntOrString, len(s.Requests))
+	for i, r := range s.Requests {
+		found := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
+			return r.Port == nil || r.Port.String() == p.Name || r.Port.IntValue() == int(p.Port)
+		})
+		if found < 0 {
+			return nil, fmt.Errorf("analysis.synthetic.requests[%d].port is %s, and Service %s has no such port: give the name or number of one of the Service's own ports", i, r.Port, service.Name)
+		}
+		targets[i] = service.Spec.Ports[found].TargetPort
+	}
+	return targets, nil
+}
+
 func (s *Synthetic) setDefaults() {
 	setDefault(&s.PerSecond, 10)
 	setDefault(&s.Timeout, NewDuration(10*time.Second))
@@ -123,6 +143,9 @@ func (r SyntheticRequest) Validate(path *field.Path) (errs field.ErrorList) {
 	}
 	if schemes := []string{"http", "https"}; r.Scheme != "" && !slices.Contains(schemes, r.Scheme) {
 		errs = append(errs, field.NotSupported(path.Child("scheme"), r.Scheme, schemes))
+	}
+	if port := r.Port; port != nil && len(validation.IsValidPortNum(int(port.IntVal))) > 0 && len(validation.IsDNS1123Label(port.StrVal)) > 0 {
+		errs = append(errs, field.Invalid(path.Child("port"), port.String(), "must be the name of one of the Service's ports, or its number, from 1 to 65535"))
 	}
 	if len(r.Body) > maxSyntheticBody {
 		errs = append(errs, field.TooLong(path.Child("body"), "", maxSyntheticBody))

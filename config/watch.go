@@ -70,9 +70,10 @@ type Fault struct {
 
 // UndoCommand is the one command that takes back a promotion. It names the Delivery, if there is one,
 // since that would overwrite a change of the workload alone.
-func UndoCommand(namespace, policy string, origin *Origin) string {
+// It names the run or revision too, so that running it twice, or late, goes no further back.
+func UndoCommand(namespace, policy string, run int64, origin *Origin) string {
 	if key, ok := origin.DeliveryKey(); ok {
-		return fmt.Sprintf("perch undo delivery/%s -n %s", key.Name, key.Namespace)
+		return fmt.Sprintf("perch undo delivery/%s -n %s --from %d", key.Name, key.Namespace, origin.Number)
 	}
-	return fmt.Sprintf("perch undo %s -n %s", policy, namespace)
+	return fmt.Sprintf("perch undo %s -n %s --from %d", policy, namespace, run)
 }

@@ -220,7 +220,8 @@ func (s *deliveryScenario) undoAndResume(mode config.SyncMode) {
 	equal(s, "the fix", []string{s.field("configmap/flags", ".data.value"), image()}, []string{"fixed", "demo:v1"})
 
 	// The fix was healthy, but once it is undone no undo goes back to it.
-	s.invoke("undo", shop).exits(0, "revision 3")
+	s.invoke("undo", shop, "--from", "2").exits(1, "nothing was undone")
+	s.invoke("undo", shop, "--from", "4").exits(0, "revision 3")
 	s.invoke("wait", shop, "--timeout=1m").exits(0)
 	s.invoke("history", shop).exits(0, "Healthy, undone")
 	s.invoke("undo", shop).exits(1, "no earlier revision")

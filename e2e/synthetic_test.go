@@ -46,14 +46,19 @@ func TestSyntheticRequestsThatShowNothingPromoteNothing(t *testing.T) {
 		s.startWithoutTraffic(config.SyntheticRequest{Path: "/"})
 		s.override("", "status404")
 		s.setImage("v2")
-		s.contains(s.waitReason(1, "SyntheticRequestsFail").Status.Message, "got a client error")
+		s.contains(s.waitReason(1, "SyntheticRequestsFail").Status.Message, "client errors: ")
 		s.override("", "")
 		s.waitStable("v2")
 	})
 	t.Run("the port is wrong", func(t *testing.T) {
 		s := newScenario(t)
-		s.startWithoutTraffic(config.SyntheticRequest{Path: "/", Port: new(intstr.FromString("admin"))})
+		s.policy.Spec.Analysis.Synthetic = &config.Synthetic{Requests: []config.SyntheticRequest{{Path: "/", Port: new(intstr.FromString("admin"))}}}
+		s.applyApp()
+		s.apply(s.policy)
+		s.eventually("the policy to attach", func() bool { return s.getPolicy().Status.Accepted != nil })
 		s.setImage("v2")
-		s.contains(s.waitReason(1, "SyntheticRequestsFail").Status.Message, "requests[0].port is admin")
+		s.waitField("rolloutpolicy/checkout", `.status.conditions[?(@.type=="Ready")].reason`, "PortMismatch")
+		equal(s, "runs", len(s.runs()), 0)
+		s.contains(s.invoke("plan", "checkout").text, "requests[0].port is admin")
 	})
 }

@@ -18,7 +18,7 @@ func TestASourceNeedsNoPrometheus(t *testing.T) {
 	s.setImage("v2-errors50")
 	run := s.waitPhase(1, config.PhaseRolledBack)
 	equal(s, "check", run.Status.Verdict.Check, "compare.errors")
-	s.contains(run.Status.Measurements.Source, "the targets themselves (1), every 1s")
+	s.contains(run.Status.Measurements.Source, "the targets themselves, 1 in all, every 1s")
 	s.setImage("v3")
 	s.waitStable("v3")
 	s.kubectl("wait", "metricsource/"+source.Name, "--for=condition=Ready")

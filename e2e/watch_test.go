@@ -21,12 +21,16 @@ func TestAFaultAfterPromotionIsAlertedAndCanBeUndone(t *testing.T) {
 	pager := s.channel("pager", "pagerDuty")
 	s.start()
 	s.promoteAndBreak()
-	undo := "perch undo checkout -n " + s.namespace
+	undo := "perch undo checkout -n " + s.namespace + " --from 1"
 	s.contains(s.waitPolicy(config.ConditionStalled, config.ReasonFailedAfterPromotion).Message, "demo:v2", "checkout-1", undo)
 	pager.waitTaken("is failing since its promotion", "checkout-1", "demo:v2", "compare.errors", undo)
 
-	s.invoke("undo", "checkout").exits(0)
+	// Two people may paste the command at once, and a third one late.
+	s.invoke("undo", "checkout", "--from", "1").exits(0)
+	s.invoke("undo", "checkout", "--from", "1")
 	s.waitStable("v1")
+	s.invoke("undo", "checkout", "--from", "1").exits(1, "nothing was undone")
+	s.invoke("history", "checkout").exits(0, "Promoted, undone", "failed after its promotion", "an undo")
 	pager.waitTaken(`"resolve"`)
 	pager.expectTaken(2)
 	s.invoke("undo", "checkout").exits(1, "no run on record")

@@ -103,7 +103,7 @@ func next(a config.Alert) string {
 	case config.EventTest:
 		return ""
 	case config.EventFailedAfterPromotion:
-		return config.UndoCommand(a.Namespace, a.Policy, a.Origin)
+		return config.UndoCommand(a.Namespace, a.Policy, a.RunNumber, a.Origin)
 	case config.EventAwaitingApproval:
 		return fmt.Sprintf("perch approve %s -n %s --step %d --run-uid %s", a.Policy, a.Namespace, a.Step, a.RunUID)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/perch-delivery/perch/internal/cli"
+	"github.com/perch-delivery/perch/internal/ops"
 )
 
 func newApproveCommand() *cobra.Command {
@@ -118,15 +119,20 @@ A Delivery is pinned to its last healthy revision before this one, which is then
 other, steps included. It stays pinned until perch resume.`,
 	}
 	to := cmd.Flags().Int64("to", 0, "The number of the run that promoted the version, from perch history; 0 is the version before run 1. For a Delivery, the number of a revision")
-	number := func() *int64 {
-		if !cmd.Flags().Changed("to") {
-			return nil
+	from := cmd.Flags().Int64("from", 0, "The number of the run whose promotion to undo, or of a Delivery's revision. If another is serving by now, nothing is changed")
+	cmd.MarkFlagsMutuallyExclusive("to", "from")
+	back := func() ops.Back {
+		switch {
+		case cmd.Flags().Changed("to"):
+			return ops.Back{To: to}
+		case cmd.Flags().Changed("from"):
+			return ops.Back{From: from}
 		}
-		return to
+		return ops.Back{}
 	}
-	flags := onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error { return s.Undo(ctx, name, number()) })
+	flags := onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error { return s.Undo(ctx, name, back()) })
 	flags.onDelivery = func(ctx context.Context, s *cli.Session, name string) error {
-		return s.UndoDelivery(ctx, name, number())
+		return s.UndoDelivery(ctx, name, back())
 	}
 	flags.addTimeout(cmd, 5*time.Minute, "the new run to start, or the revision to be applied")
 	return cmd

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/ops"
 	"github.com/perch-delivery/perch/internal/ops/describe"
 )
 
@@ -44,9 +45,9 @@ func (s *Session) ResumeDelivery(ctx context.Context, name string) error {
 	return nil
 }
 
-// UndoDelivery pins a revision of the history, or with no number the last healthy one before this, and has it applied.
-func (s *Session) UndoDelivery(ctx context.Context, name string, number *int64) error {
-	before, pinned, target, err := s.PinDelivery(ctx, name, number)
+// UndoDelivery pins an earlier healthy revision, and has it applied.
+func (s *Session) UndoDelivery(ctx context.Context, name string, back ops.Back) error {
+	before, pinned, target, err := s.PinDelivery(ctx, name, back)
 	if err != nil {
 		return err
 	}

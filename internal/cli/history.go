@@ -8,6 +8,8 @@ import (
 	"strconv"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/kube/keys"
+	"github.com/perch-delivery/perch/internal/ops"
 	"github.com/perch-delivery/perch/internal/ops/describe"
 )
 
@@ -37,13 +39,22 @@ func (s *Session) History(ctx context.Context, name string, format Format) error
 // runRows adds a COMMIT column only if a Delivery started one of the runs.
 func (s *Session) runRows(runs []config.RolloutRun) [][]string {
 	rows := [][]string{s.row("NAMESPACE", "POLICY", "RUN", "CHANGE", "PHASE", "AGE", "TOOK", "WHY")}
+	policyOf := func(run *config.RolloutRun) string { return run.Namespace + "/" + run.Spec.PolicyName }
+	samePolicy := map[string][]config.RolloutRun{}
+	for _, run := range runs {
+		samePolicy[policyOf(&run)] = append(samePolicy[policyOf(&run)], run)
+	}
 	for _, run := range runs {
 		took := describe.None
 		if run.Status.EndedAt != nil {
 			took = describe.Elapsed(run.CreationTimestamp.Time, run.Status.EndedAt.Time)
 		}
+		phase := phaseOf(&run)
+		if run.Status.Phase == config.PhasePromoted && ops.Undone(run.Spec.Candidate, samePolicy[policyOf(&run)]) {
+			phase += ", undone"
+		}
 		rows = append(rows, s.row(run.Namespace, run.Spec.PolicyName, strconv.FormatInt(run.Spec.Number, 10), changeOf(&run),
-			phaseOf(&run), describe.Elapsed(run.CreationTimestamp.Time, s.Clock.Now()), took, why(&run)))
+			phase, describe.Elapsed(run.CreationTimestamp.Time, s.Clock.Now()), took, aftermath(&run)+why(&run)))
 	}
 	if slices.ContainsFunc(runs, func(run config.RolloutRun) bool { return run.Spec.Origin != nil }) {
 		column := len(rows[0]) - 1
@@ -76,4 +87,15 @@ func changeOf(run *config.RolloutRun) string {
 		return fmt.Sprintf("%s, template %s → %s", to, run.Spec.Stable.Hash, run.Spec.Candidate.Hash)
 	}
 	return from + " → " + to
+}
+
+// aftermath says what a run's verdict does not.
+func aftermath(run *config.RolloutRun) string {
+	switch {
+	case run.Annotations[keys.Fault] != "":
+		return "failed after its promotion; "
+	case run.Spec.Undo:
+		return "an undo; "
+	}
+	return ""
 }

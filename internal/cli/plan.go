@@ -114,7 +114,7 @@ func trafficOf(m forecast.Metrics) string {
 	t := m.Traffic
 	switch {
 	case t == nil:
-		return "not known: Prometheus could not be asked"
+		return "not known: no Prometheus was asked"
 	case t.RPS == 0:
 		return "none found by MetricSource " + m.Source
 	}

@@ -94,8 +94,8 @@ func (s *Session) Restart(ctx context.Context, name string, force bool) error {
 }
 
 // Undo goes back to an earlier version, without the steps.
-func (s *Session) Undo(ctx context.Context, name string, to *int64) error {
-	u, err := s.Client.Undo(ctx, name, to)
+func (s *Session) Undo(ctx context.Context, name string, back ops.Back) error {
+	u, err := s.Client.Undo(ctx, name, back)
 	if err != nil {
 		return err
 	}

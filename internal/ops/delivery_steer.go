@@ -39,10 +39,10 @@ func (c *Client) ResumeDelivery(ctx context.Context, name string) (before, after
 	return c.edit(ctx, name, func(d *config.Delivery) error { d.Spec.Paused, d.Spec.Pinned = false, nil; return nil })
 }
 
-// PinDelivery pins the revision of that number, or with nil the previous healthy one. It also ends a pause.
-func (c *Client) PinDelivery(ctx context.Context, name string, number *int64) (before, after *config.Delivery, target config.DeliveredRevision, err error) {
+// PinDelivery pins an earlier healthy revision. It also ends a pause.
+func (c *Client) PinDelivery(ctx context.Context, name string, back Back) (before, after *config.Delivery, target config.DeliveredRevision, err error) {
 	before, after, err = c.edit(ctx, name, func(d *config.Delivery) (err error) {
-		target, err = c.revisionToRestore(d, number)
+		target, err = c.revisionToRestore(d, back)
 		// The pause ends in the same write, because a later resume would remove the pin.
 		d.Spec.Pinned, d.Spec.Paused = &target.Revision, false
 		return err
@@ -84,8 +84,11 @@ func (c *Client) RevokePlan(ctx context.Context, name, id string) error {
 	return err
 }
 
-func (c *Client) revisionToRestore(d *config.Delivery, number *int64) (config.DeliveredRevision, error) {
-	history, see := d.Status.History, c.DeliveryCommand("history", d)
+func (c *Client) revisionToRestore(d *config.Delivery, back Back) (config.DeliveredRevision, error) {
+	history, see, number := d.Status.History, c.DeliveryCommand("history", d), back.To
+	if back.From != nil && len(history) > 0 && history[0].Number != *back.From {
+		return config.DeliveredRevision{}, fmt.Errorf("%s is at revision %d and not %d, so nothing was undone: see %s", describe.DeliveryName(d), history[0].Number, *back.From, see)
+	}
 	if number == nil {
 		if i := EarlierHealthy(history); i >= 0 {
 			return history[i], nil

@@ -167,14 +167,14 @@ func TestWhereUndoGoes(t *testing.T) {
 		{two + "v3:Fault v2", new(int64(2)), "shop:v3 was undone"},
 	} {
 		r, runs := released(c.history)
-		plan, err := planUndo(r, runs, c.to)
+		plan, err := planUndo(r, runs, Back{To: c.to})
 		got := plan.Target.Hash + map[bool]string{true: " at once", false: " by a run"}[plan.IsStable] + map[bool]string{true: ", already set"}[plan.AlreadySet]
 		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %q, %v; want %q", c.history, got, err, c.want)
 		}
 	}
 	r, _ := released(two)
-	if _, err := planUndo(r, nil, nil); !strings.Contains(fmt.Sprint(err), "no run on record promoted shop:v3") {
+	if _, err := planUndo(r, nil, Back{}); !strings.Contains(fmt.Sprint(err), "no run on record promoted shop:v3") {
 		t.Errorf("with the runs deleted: got %v", err)
 	}
 }
@@ -201,7 +201,7 @@ func TestWhereUndoTakesADelivery(t *testing.T) {
 				Number: int64(i + 1), Revision: config.SourceRevision{Source: commit}, Content: commit, Health: config.Health(health),
 			})
 		}
-		r, err := inProd.revisionToRestore(d, c.to)
+		r, err := inProd.revisionToRestore(d, Back{To: c.to})
 		if got := cmp.Or(err, fmt.Errorf("to %d", r.Number)).Error(); !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %q, want %q", c.history, got, c.want)
 		}

@@ -39,7 +39,7 @@ func (c *Client) Retry(ctx context.Context, name string) (NextRun, error) {
 
 func (c *Client) nothingToRetry(r Release) error {
 	switch {
-	case r.Active() && r.Run.Status.Phase == config.PhaseRollingBack:
+	case r.Active() && (r.Run.Status.Phase == config.PhaseRollingBack || r.Run.Spec.Abort):
 		return fmt.Errorf("%s is still rolling back: retry once %s has returned", r.Run.Name, c.Command("wait", r.Policy))
 	case r.Active():
 		return fmt.Errorf("%s is under way, so there is nothing to retry: see %s", r.Run.Name, c.Command("status", r.Policy))

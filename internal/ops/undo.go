@@ -29,9 +29,16 @@ type UndoPlan struct {
 	ChangedConfig string
 }
 
-// Undo sets the Deployment's template back to a version that was stable. to is the number of the run that promoted it,
-// 0 for the version before the first run, or nil for one step back. If that starts a run, PromoteUndo skips its steps.
-func (c *Client) Undo(ctx context.Context, name string, to *int64) (plan UndoPlan, err error) {
+// Back says how far an undo goes, in numbers of runs or of a Delivery's revisions. The zero value is one step.
+type Back struct {
+	// To is the run that promoted the target, or 0 for the version before the first run.
+	To *int64
+	// From is the run whose promotion is undone. If its version is no longer stable, nothing is.
+	From *int64
+}
+
+// Undo sets the Deployment's template back to a version that was stable. If that starts a run, PromoteUndo skips its steps.
+func (c *Client) Undo(ctx context.Context, name string, back Back) (plan UndoPlan, err error) {
 	err = retryOnConflict(func() error {
 		r, err := c.guarded(ctx, name)
 		if err != nil {
@@ -41,7 +48,7 @@ func (c *Client) Undo(ctx context.Context, name string, to *int64) (plan UndoPla
 		if err != nil {
 			return err
 		}
-		if plan, err = planUndo(r, runs, to); err != nil {
+		if plan, err = planUndo(r, runs, back); err != nil {
 			return fmt.Errorf("%w; see %s", err, c.Command("history", r.Policy))
 		}
 		if err := c.checkConfigExists(ctx, plan.Target); err != nil {
@@ -61,22 +68,24 @@ func (c *Client) Undo(ctx context.Context, name string, to *int64) (plan UndoPla
 }
 
 // planUndo picks the target. runs are the policy's, oldest first.
-func planUndo(r Release, runs []config.RolloutRun, to *int64) (UndoPlan, error) {
+func planUndo(r Release, runs []config.RolloutRun, back Back) (UndoPlan, error) {
 	stable, template := *r.Policy.Status.Accepted, r.Deployment.Spec.Template
 	if r.Active() && r.Run.Status.CommittedAt != nil {
 		stable = r.Run.Spec.Candidate
 	}
 	target, err := stable, error(nil)
 	switch {
-	case to != nil:
-		target, err = promotedBy(*to, runs, stable)
-	case SameTemplate(template, stable.Template):
+	case back.To != nil:
+		target, err = promotedBy(*back.To, runs, stable)
+	case back.From != nil && !wasCandidate(*back.From, runs, stable):
+		err = fmt.Errorf("the stable version is %s, which run %d did not release, so nothing was undone", describe.Version(stable), *back.From)
+	case back.From != nil, SameTemplate(template, stable.Template):
 		target, err = replacedBy(stable, runs)
 	}
 	if err != nil {
 		return UndoPlan{}, err
 	}
-	if !SameTemplate(target.Template, stable.Template) && undone(target, runs) {
+	if !SameTemplate(target.Template, stable.Template) && Undone(target, runs) {
 		return UndoPlan{}, fmt.Errorf("%s was undone, so it is known to be bad: choose another run, or deploy it again to take it through the steps", describe.Version(target))
 	}
 	if SameAsWritten(template, target.Template) && !SameTemplate(template, target.Template) {
@@ -103,8 +112,15 @@ func isPromoted(run *config.RolloutRun) bool {
 	return run.Status.Phase == config.PhasePromoted || run.Status.CommittedAt != nil
 }
 
-// undone reports whether a version was taken back, by a command or after a fault, and has not been released again since.
-func undone(version config.Revision, runs []config.RolloutRun) bool {
+// wasCandidate reports whether the run of that number had the version as its candidate.
+func wasCandidate(number int64, runs []config.RolloutRun, version config.Revision) bool {
+	return slices.ContainsFunc(runs, func(run config.RolloutRun) bool {
+		return run.Spec.Number == number && SameTemplate(run.Spec.Candidate.Template, version.Template)
+	})
+}
+
+// Undone reports whether a version was taken back, by a command or after a fault, and has not been released again since.
+func Undone(version config.Revision, runs []config.RolloutRun) bool {
 	is := func(other config.Revision) bool { return SameTemplate(other.Template, version.Template) }
 	for _, run := range slices.Backward(runs) {
 		switch {
@@ -122,7 +138,7 @@ func replacedBy(stable config.Revision, runs []config.RolloutRun) (config.Revisi
 	version := stable
 	for _, run := range slices.Backward(runs) {
 		if isPromoted(&run) && !run.Spec.Undo && SameTemplate(run.Spec.Candidate.Template, version.Template) {
-			if version = run.Spec.Stable; !undone(version, runs) && !SameTemplate(version.Template, stable.Template) {
+			if version = run.Spec.Stable; !Undone(version, runs) && !SameTemplate(version.Template, stable.Template) {
 				return version, nil
 			}
 		}

@@ -128,7 +128,7 @@ func (w *worker) leaveTargets(why string) {
 // describeReading is for the run's status.
 func (w *worker) describeReading() string {
 	if direct, ok := w.reader.(*metrics.TargetReader); ok {
-		return fmt.Sprintf("the targets themselves (%d), every %s", direct.Targets(), direct.Interval().Round(100*time.Millisecond))
+		return fmt.Sprintf("the targets themselves, %d in all, every %s", direct.Targets(), direct.Interval().Round(100*time.Millisecond))
 	}
 	text := "Prometheus"
 	if interval := w.reader.Interval(); interval > 0 {

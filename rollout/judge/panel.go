@@ -73,7 +73,7 @@ func combine(traffic, synthetic evidence.Result, trafficSuspects bool) evidence.
 	}
 	// The figures are those behind a failure, and else those of more requests.
 	if blamed := result.Verdict == evidence.Fail || result.Verdict == evidence.Suspect; blamed && decides ||
-		!blamed && synthetic.Measurements.Candidate.Requests > traffic.Measurements.Candidate.Requests {
+		!blamed && synthetic.Measurements.Source != "" && synthetic.Measurements.Candidate.Requests >= traffic.Measurements.Candidate.Requests {
 		result.Measurements, result.Interval = synthetic.Measurements, syntheticEvery
 	}
 	return result

@@ -174,17 +174,23 @@ func (s *synthetic) judge(r evidence.Request) evidence.Result {
 	result.Measurements.Source = fmt.Sprintf("Perch's synthetic requests, %d a second", r.Analysis.Synthetic.PerSecond)
 	c := report.Candidate
 	// Requests that both versions fail show nothing of the candidate.
-	mostFail := c.Errors+c.Abandoned+c.ClientErrors > c.Requests/2
+	const fewest = 10
+	bothFail := mostFail(c) && (report.Verdict == analysis.Pass || report.Verdict == analysis.Incomplete ||
+		report.Verdict == analysis.NoData && c.Requests >= fewest && mostFail(report.Stable))
 	switch {
 	case report.Verdict == analysis.Inconclusive:
 		result.Verdict, result.Reason = evidence.Unavailable, "Inconclusive"
-	case mostFail && (report.Verdict == analysis.Pass || report.Verdict == analysis.Incomplete):
+	case bothFail:
 		result.Verdict, result.Reason, result.Check = evidence.Unavailable, reasonSynthetic, ""
-		result.Message = fmt.Sprintf("stable does no better, but of the candidate's %.0f synthetic requests %.0f got a client error, %.0f a server error and %.0f no answer; "+
-			"check analysis.synthetic, and that Perch's controller may connect to the pods", c.Requests, c.ClientErrors, c.Errors-c.Unavailable, c.Unavailable+c.Abandoned)
+		result.Message = fmt.Sprintf("most synthetic requests fail on both versions (of the candidate's %.0f, client errors: %.0f, server errors: %.0f, not answered: %.0f); "+
+			"check that the pods serve that path and port, and that Perch's controller may connect to them. A run keeps its policy, so after a change of analysis.synthetic, abort and retry it",
+			c.Requests, c.ClientErrors, c.Errors-c.Unavailable, c.Unavailable+c.Abandoned)
+		result.Measurements.Checks = nil // They would all read as passing.
 	}
 	return result
 }
+
+func mostFail(c analysis.Counts) bool { return c.Errors+c.Abandoned+c.ClientErrors > c.Requests/2 }
 
 func (s *synthetic) unavailable(r evidence.Request, err error) evidence.Result {
 	return evidence.Result{Verdict: evidence.Unavailable, Reason: reasonSynthetic, Message: "the synthetic requests cannot be sent: " + err.Error(), Step: r.Step, At: s.clock.Now()}

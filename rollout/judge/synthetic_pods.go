@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -16,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/metrics"
 	"github.com/perch-delivery/perch/metrics/source"
 	"github.com/perch-delivery/perch/rollout/evidence"
@@ -48,10 +46,14 @@ func recipientsOf(ctx context.Context, cached client.Reader, r evidence.Request,
 	if err := cached.Get(ctx, client.ObjectKey{Namespace: r.Namespace, Name: name}, &service); err != nil {
 		return nil, err
 	}
+	targets, err := r.Analysis.Synthetic.TargetPorts(&service)
+	if err != nil {
+		return nil, err
+	}
 	var recipients []metrics.Pod
 	for i := range pods {
 		if pod := &pods[i]; pod.GenerateName == v.PodPrefix+"-" && isReady(pod) {
-			addresses, err := addressesOf(pod, &service, r.Analysis.Synthetic.Requests)
+			addresses, err := addressesOf(pod, targets)
 			if err != nil {
 				return nil, err
 			}
@@ -67,21 +69,13 @@ func isReady(pod *corev1.Pod) bool {
 	})
 }
 
-func addressesOf(pod *corev1.Pod, service *corev1.Service, requests []config.SyntheticRequest) ([]string, error) {
+func addressesOf(pod *corev1.Pod, targets []intstr.IntOrString) ([]string, error) {
 	if pod.Spec.HostNetwork {
 		// Its address is the node's, where other programs listen too.
 		return nil, fmt.Errorf("pod %s is on its node's network, where Perch sends no requests; use a Job hook instead", pod.Name)
 	}
-	addresses := make([]string, len(requests))
-	for i, request := range requests {
-		wanted := cmp.Or(request.Port, &intstr.IntOrString{})
-		found := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
-			return request.Port == nil || p.Port == wanted.IntVal || (p.Name == wanted.StrVal && p.Name != "")
-		})
-		if found < 0 {
-			return nil, fmt.Errorf("analysis.synthetic.requests[%d].port is %s, and the Service has no such port; give the name or number of one that it has", i, wanted)
-		}
-		target := service.Spec.Ports[found].TargetPort
+	addresses := make([]string, len(targets))
+	for i, target := range targets {
 		port := source.PortOf(pod, target)
 		if port == 0 {
 			return nil, fmt.Errorf("pod %s has no port named %s, which the Service sends to", pod.Name, target.String())

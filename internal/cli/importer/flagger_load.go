@@ -41,7 +41,7 @@ func (c *canary) convertLoad(at place, command string) {
 	synthetic.Requests = append(synthetic.Requests, load.SyntheticRequest)
 	synthetic.PerSecond = int32(min(config.MaxSyntheticPerSecond, float64(synthetic.PerSecond)+math.Ceil(load.perSecond)))
 	c.policy.Spec.Analysis.Synthetic = synthetic
-	c.note(Changed, at, "now in analysis.synthetic: Perch itself sends this request to both versions' pods, past any gateway, until the watch after promotion ends, and judges the answers")
+	c.note(Changed, at, "now in analysis.synthetic: Perch itself sends this request to both versions' pods, past any gateway, until the watch after promotion ends, and judges the answers. It sends %d a second in all", synthetic.PerSecond)
 }
 
 // heyLoad is what a command line of hey asks for.

@@ -17,7 +17,7 @@ import (
 
 // Problems lists the problems of the Services and of the routes. The controller stops at the first, but someone who plans wants them all.
 func (d *Driver) Problems() []*machine.Problem {
-	return []*machine.Problem{d.selectorProblem(), d.servicesProblem(), d.routeProblem()}
+	return []*machine.Problem{d.selectorProblem(), d.servicesProblem(), d.routeProblem(), d.syntheticProblem()}
 }
 
 // Foresee fills in the Services and routes that a run would change, and its edits in each of the outlook's steps.

@@ -195,6 +195,18 @@ func (d *Driver) selectorProblem() *machine.Problem {
 				selection.Service, target.String(), b.Title, moved.String())
 		}
 	}
+	return d.syntheticProblem()
+}
+
+// syntheticProblem holds releases, but does not keep a policy from attaching, which would leave deploys unguarded.
+func (d *Driver) syntheticProblem() *machine.Problem {
+	own := d.service(d.Spec.Service)
+	if own == nil {
+		return nil
+	}
+	if _, err := d.Spec.Analysis.Synthetic.TargetPorts(own); err != nil {
+		return machine.Missing(reason.PortMismatch, "%v", err)
+	}
 	return nil
 }
 

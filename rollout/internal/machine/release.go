@@ -27,6 +27,7 @@ func (r *release) reconcile() *report {
 	}
 	switch r.state() {
 	case Ended:
+		r.keepStable()
 		return r.close()
 	case Replacing:
 		return r.replace()

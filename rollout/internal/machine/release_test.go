@@ -262,6 +262,9 @@ func TestAWithdrawalFailsNoRequest(t *testing.T) {
 		{"nothing is removed while they run", Withdrawing, all(drained, func(w *world) { w.settings["size"] = "0" }), Withdrawing, reason.RemovingCandidate, ""},
 		{"then all is", Withdrawing, stopped, Withdrawing, reason.RemovingCandidate, "exposed false, owner none"},
 		{"the pin goes last", Withdrawing, removed, Withdrawing, reason.RestoringTraffic, "pin none"},
+		{"stable is kept while the run closes", Withdrawing, func(w *world) {
+			w.status().Phase, w.status().EndedAt, w.settings["stable"] = config.PhaseRolledBack, new(metav1.NewMicroTime(w.Now)), "gone"
+		}, Ended, "", "stable kept, nothing is left to put back"},
 		{"the end", Withdrawing, all(removed, func(w *world) { w.settings["pin"] = "none" }), Ended, "Errors", ""},
 
 		{"a failed promotion is held first", TakingBack, func(w *world) { w.settings["held"], w.settings["owner"] = "false", "workload" }, TakingBack, reason.RestoringStable, "held true"},

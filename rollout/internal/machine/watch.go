@@ -23,6 +23,8 @@ const (
 	downFor = 30 * time.Second
 	// upFor is how long its instances must stay as they are before it has recovered from such a fault.
 	upFor = time.Minute
+	// calmFor is the same after a crash loop. The kubelet takes as long to forget one.
+	calmFor = 10 * time.Minute
 )
 
 // beginWatch hands the run's evidence to the policy, since stable's past is in it. It reports whether that has yet to be stored.
@@ -83,9 +85,12 @@ func (m *machine) recovered(fault *config.Fault) bool {
 	if fault.Check != "" {
 		return m.in.Judgement.Verdict == evidence.Pass
 	}
-	stable := m.workloadIs.Stable
-	m.wakeAt(stable.LastChange().Add(upFor))
-	return stable.Ready() >= stable.Wanted && m.passed(stable.LastChange().Add(upFor))
+	stable, needed := m.workloadIs.Stable, upFor
+	if fault.Reason == string(reason.CandidateCrashing) {
+		needed = calmFor
+	}
+	m.wakeAt(stable.LastChange().Add(needed))
+	return stable.Ready() >= stable.Wanted && m.passed(stable.LastChange().Add(needed))
 }
 
 // answerFault undoes the promotion, if the policy says so and that can be done, or else has an alert sent. It returns nil if there is no fault.
@@ -106,7 +111,7 @@ func (m *machine) answerFault() *report {
 		return waiting(reason.Starting, "%s. Run %s goes back to %s", what, undo.Name, Images(run.Spec.Stable))
 	}
 	m.do(recordFault(run, watch.Fault))
-	return stalled(reason.FailedAfterPromotion, "%s. To go back, run `%s`", what, config.UndoCommand(run.Namespace, m.Policy.Name, run.Spec.Origin))
+	return stalled(reason.FailedAfterPromotion, "%s. To go back, run `%s`", what, config.UndoCommand(run.Namespace, m.Policy.Name, run.Spec.Number, run.Spec.Origin))
 }
 
 // recordFault puts the fault on its run. The same write brings back the finalizer that keeps the run until its alerts are queued.

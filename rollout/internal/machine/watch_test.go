@@ -36,6 +36,8 @@ func TestAPromotedVersionIsWatched(t *testing.T) {
 		{"its pods stay down", down, reason.FailedAfterPromotion, alerts, true},
 		{"a fault outlasts the time", all(failed, later), reason.FailedAfterPromotion, alerts, true},
 		{"it recovers", all(failed, verdict(evidence.Pass)), reason.Guarding, "", true},
+		{"a crash loop is not over after two minutes", crashedAgo(2 * time.Minute), reason.FailedAfterPromotion, alerts, true},
+		{"but after ten", crashedAgo(10 * time.Minute), reason.Guarding, "", true},
 		{"the policy undoes a fault", all(fails, undo), reason.Starting, undoes, true},
 		{"an undo is never undone", all(fails, undo, func(w *world) { w.run().Spec.Undo = true }), reason.FailedAfterPromotion, alerts, true},
 		{"a new release begins", (*world).hold, reason.Starting, "the template is new", false},
@@ -56,5 +58,14 @@ func TestAPromotedVersionIsWatched(t *testing.T) {
 				t.Errorf("got %s, %q, watched %v: %s", got.Reason, write, watched, got.Message)
 			}
 		})
+	}
+}
+
+func crashedAgo(ago time.Duration) func(*world) {
+	return func(w *world) {
+		w.Policy.Status.Watch.Fault = &config.Fault{Reason: string(reason.CandidateCrashing)}
+		for i := range w.workload.Stable.Live {
+			w.workload.Stable.Live[i].Created, w.workload.Stable.Live[i].ReadinessChanged = w.Now.Add(-time.Hour), w.Now.Add(-ago)
+		}
 	}
 }
