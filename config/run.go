@@ -75,6 +75,9 @@ type RolloutRunSpec struct {
 	// Fault is set if the candidate had been promoted and has failed since. The run takes no steps, and only goes back to stable.
 	// +optional
 	Fault *Fault `json:"fault,omitempty"`
+	// Rehearsal is set if the candidate is only a copy of stable, which `perch rehearse` has asked for.
+	// +optional
+	Rehearsal *Rehearsal `json:"rehearsal,omitempty"`
 
 	Commands `json:",inline"`
 }

@@ -7,7 +7,7 @@ import (
 // Phase is the stage that a run is in.
 type Phase string
 
-// The phases of a run. It ends as Promoted, RolledBack or Superseded.
+// The phases of a run. It ends as Promoted, RolledBack or Superseded. A rehearsal goes through Finishing to Rehearsed.
 const (
 	PhasePreparing   Phase = "Preparing"
 	PhaseProgressing Phase = "Progressing"
@@ -17,11 +17,13 @@ const (
 	PhasePromoted    Phase = "Promoted"
 	PhaseRolledBack  Phase = "RolledBack"
 	PhaseSuperseded  Phase = "Superseded"
+	PhaseFinishing   Phase = "Finishing"
+	PhaseRehearsed   Phase = "Rehearsed"
 )
 
 // Ended reports whether the run is over and has been cleaned up.
 func (p Phase) Ended() bool {
-	return p == PhasePromoted || p == PhaseRolledBack || p == PhaseSuperseded
+	return p == PhasePromoted || p == PhaseRolledBack || p == PhaseSuperseded || p == PhaseRehearsed
 }
 
 // The values of a run's status.reason at which it needs a person.
@@ -37,7 +39,7 @@ const (
 // RolloutRunStatus is a run's progress and verdict.
 type RolloutRunStatus struct {
 	// Phase is Preparing, Progressing, Promoting, RollingBack or Superseding, and
-	// ends as Promoted, RolledBack or Superseded.
+	// ends as Promoted, RolledBack or Superseded. A rehearsal goes through Finishing to Rehearsed.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 	// Reason is one word for what the run is waiting for, or for why it ended.
@@ -121,6 +123,10 @@ type RolloutRunStatus struct {
 	// Evidence is the checkpoint from which the analysis resumes after a restart.
 	// +optional
 	Evidence *Evidence `json:"evidence,omitempty"`
+
+	// Rehearsal is what a rehearsal has seen.
+	// +optional
+	Rehearsal *RehearsalStatus `json:"rehearsal,omitempty"`
 
 	// StableRestartsBefore is how often stable's containers had restarted when the run began.
 	// +optional

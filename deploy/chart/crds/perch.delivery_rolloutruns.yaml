@@ -1250,6 +1250,22 @@ spec:
                 description: PromotedBy is the authenticated user who set promote.
                   Perch fills it in.
                 type: string
+              rehearsal:
+                description: Rehearsal is set if the candidate is only a copy of stable,
+                  which `perch rehearse` has asked for.
+                properties:
+                  limit:
+                    description: Limit is how long it waits for the first requests,
+                      and then for enough of them.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a number with a unit (ms, s, m or h), such as
+                        30s or 1h30m
+                      rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
+                required:
+                - limit
+                type: object
               retry:
                 description: Retry starts a new run of a version that was rolled back.
                   It needs the verb retry.
@@ -1837,7 +1853,7 @@ spec:
               phase:
                 description: |-
                   Phase is Preparing, Progressing, Promoting, RollingBack or Superseding, and
-                  ends as Promoted, RolledBack or Superseded.
+                  ends as Promoted, RolledBack or Superseded. A rehearsal goes through Finishing to Rehearsed.
                 type: string
               ports:
                 description: Ports are the ports of the candidate Service, which are
@@ -1856,6 +1872,152 @@ spec:
                 description: Reason is one word for what the run is waiting for, or
                   for why it ended.
                 type: string
+              rehearsal:
+                description: Rehearsal is what a rehearsal has seen.
+                properties:
+                  confirmedAt:
+                    description: ConfirmedAt is when the gateway reported on the weights.
+                    format: date-time
+                    type: string
+                  firstRequestAt:
+                    description: FirstRequestAt is when the copy's first request was
+                      counted.
+                    format: date-time
+                    type: string
+                  intervalSeconds:
+                    description: IntervalSeconds is the time between two counts of
+                      requests.
+                    type: number
+                  perSecond:
+                    description: PerSecond is the rate of requests then.
+                    type: number
+                  settled:
+                    description: Settled is the step's count from which the weight
+                      was in force. The share is measured from there.
+                    properties:
+                      at:
+                        description: At is that moment.
+                        format: date-time
+                        type: string
+                      candidate:
+                        description: Candidate is the new version's count.
+                        format: int64
+                        type: integer
+                      stable:
+                        description: Stable is the running version's count.
+                        format: int64
+                        type: integer
+                    required:
+                    - at
+                    - candidate
+                    - stable
+                    type: object
+                  survey:
+                    description: Survey is what the metrics showed of the running
+                      version, before the copy had traffic.
+                    properties:
+                      errorsVisible:
+                        description: ErrorsVisible says that a failed request would
+                          match the selectors' errors.
+                        type: boolean
+                      grpc:
+                        description: GRPC says that the series are marked as those
+                          of gRPC calls.
+                        type: boolean
+                      latency:
+                        description: Latency is the histogram of the requests' durations,
+                          if there is one.
+                        properties:
+                          bounds:
+                            description: Bounds are the buckets' upper bounds, in
+                              seconds.
+                            items:
+                              type: number
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          within:
+                            description: Within has, for each bound, the share of
+                              requests that took no longer.
+                            items:
+                              type: number
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - bounds
+                        - within
+                        type: object
+                      others:
+                        description: Others are the other presets that find requests,
+                          best first.
+                        items:
+                          description: Sighting is what one preset finds of a version.
+                          properties:
+                            byPod:
+                              description: ByPod says that it tells the versions apart
+                                by pod, and not by Service.
+                              type: boolean
+                            perSecond:
+                              description: PerSecond is their rate, if that is known.
+                              type: number
+                            preset:
+                              description: Preset is its name. It is empty for a source's
+                                own selectors.
+                              type: string
+                            requests:
+                              description: Requests is how many it finds.
+                              format: int64
+                              type: integer
+                            unrouted:
+                              description: Unrouted says that it also counts requests
+                                that bypass the routes.
+                              type: boolean
+                          required:
+                          - requests
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      own:
+                        description: Own is what the source's own preset or selectors
+                          find.
+                        properties:
+                          byPod:
+                            description: ByPod says that it tells the versions apart
+                              by pod, and not by Service.
+                            type: boolean
+                          perSecond:
+                            description: PerSecond is their rate, if that is known.
+                            type: number
+                          preset:
+                            description: Preset is its name. It is empty for a source's
+                              own selectors.
+                            type: string
+                          requests:
+                            description: Requests is how many it finds.
+                            format: int64
+                            type: integer
+                          unrouted:
+                            description: Unrouted says that it also counts requests
+                              that bypass the routes.
+                            type: boolean
+                        required:
+                        - requests
+                        type: object
+                      seriesExist:
+                        description: SeriesExist says that the source's own selectors
+                          match series of some workload.
+                        type: boolean
+                      statusLabel:
+                        description: StatusLabel is the label in which the series
+                          seem to have a request's status.
+                        type: string
+                    required:
+                    - own
+                    type: object
+                  weight:
+                    description: Weight is the percentage of traffic that the copy
+                      was last meant to have.
+                    type: number
+                type: object
               servingStep:
                 description: |-
                   ServingStep is the step whose traffic the candidate has now, or 0 for none. It is behind step while the candidate
