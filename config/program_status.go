@@ -22,7 +22,7 @@ type ProgramStatus struct {
 	// Serving is how many hosts have a ready process, of any version.
 	// +optional
 	Serving int32 `json:"serving"`
-	// OutOfContact names the selected hosts that are Silent.
+	// OutOfContact names the selected hosts that are Silent, or have stopped accepting connections.
 	// +listType=atomic
 	// +optional
 	OutOfContact []string `json:"outOfContact,omitempty"`
@@ -68,6 +68,9 @@ type ProgramCandidate struct {
 	Hosts int32 `json:"hosts"`
 	// Of is how many there were to choose from.
 	Of int32 `json:"of"`
+	// Promoted means that it has passed. On its hosts it then takes stable's place in the Services that select both.
+	// +optional
+	Promoted bool `json:"promoted,omitempty"`
 }
 
 // ProgramHold is a template that was rolled back, or cannot be released.
@@ -99,9 +102,15 @@ type ProgramInstance struct {
 	// Retiring means that it has left its Services, and is stopped after its drain.
 	// +optional
 	Retiring bool `json:"retiring,omitempty"`
-	// OutOfContact means that its host is Silent.
+	// OutOfContact means that its host is Silent, or has stopped accepting connections.
 	// +optional
 	OutOfContact bool `json:"outOfContact,omitempty"`
+	// Reached means that its port has accepted the controller's connections, so that their failure is a sign of trouble.
+	// +optional
+	Reached bool `json:"reached,omitempty"`
+	// Unreachable means that it has left its Services because those connections fail, while other processes accept them.
+	// +optional
+	Unreachable bool `json:"unreachable,omitempty"`
 	// Restarts is how often the process has ended by itself.
 	// +optional
 	Restarts int32 `json:"restarts,omitempty"`

@@ -374,6 +374,10 @@ spec:
                     description: Of is how many there were to choose from.
                     format: int32
                     type: integer
+                  promoted:
+                    description: Promoted means that it has passed. On its hosts it
+                      then takes stable's place in the Services that select both.
+                    type: boolean
                   template:
                     description: Template is the template.
                     type: object
@@ -493,12 +497,17 @@ spec:
                       description: Message says why it is not ready.
                       type: string
                     outOfContact:
-                      description: OutOfContact means that its host is Silent.
+                      description: OutOfContact means that its host is Silent, or
+                        has stopped accepting connections.
                       type: boolean
                     port:
                       description: Port is where it listens.
                       format: int32
                       type: integer
+                    reached:
+                      description: Reached means that its port has accepted the controller's
+                        connections, so that their failure is a sign of trouble.
+                      type: boolean
                     restarts:
                       description: Restarts is how often the process has ended by
                         itself.
@@ -524,6 +533,11 @@ spec:
                       - Exited
                       - Stopped
                       type: string
+                    unreachable:
+                      description: Unreachable means that it has left its Services
+                        because those connections fail, while other processes accept
+                        them.
+                      type: boolean
                   required:
                   - createdAt
                   - hash
@@ -537,7 +551,8 @@ spec:
                 format: int64
                 type: integer
               outOfContact:
-                description: OutOfContact names the selected hosts that are Silent.
+                description: OutOfContact names the selected hosts that are Silent,
+                  or have stopped accepting connections.
                 items:
                   type: string
                 type: array

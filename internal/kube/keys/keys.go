@@ -13,6 +13,8 @@ const (
 	Places = "perch.delivery/places"
 	// Placed annotates a pod that was created in a held StatefulSet or DaemonSet with the version that it was given.
 	Placed = "perch.delivery/placed"
+	// Occupies labels the pods of a held DaemonSet that has maxSurge. The API server lets no second pod start on their nodes.
+	Occupies = "perch.delivery/occupies"
 	// Nudged annotates a held StatefulSet or DaemonSet with when Perch last made its controller try again to create a pod.
 	Nudged = "perch.delivery/nudged"
 	// ProgressDeadline is a user's annotation on a StatefulSet or DaemonSet: how long a new pod may take to become available.

@@ -77,7 +77,7 @@ func (s Shard) Registration() string {
 	return prefix + s.Name
 }
 
-// HoldOf returns the name of the admission policy with which the shard holds StatefulSets or DaemonSets.
+// HoldOf returns the name of the admission policy with which the shard holds StatefulSets or DaemonSets, or keeps the latter's Pods from surging.
 func (s Shard) HoldOf(kind string) string {
 	return s.Registration() + "." + strings.ToLower(kind) + "s"
 }
