@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -53,7 +52,7 @@ func (s *Session) runRows(runs []config.RolloutRun) [][]string {
 		if run.Status.Phase == config.PhasePromoted && ops.Undone(run.Spec.Candidate, samePolicy[policyOf(&run)]) {
 			phase += ", undone"
 		}
-		rows = append(rows, s.row(run.Namespace, run.Spec.PolicyName, strconv.FormatInt(run.Spec.Number, 10), changeOf(&run),
+		rows = append(rows, s.row(run.Namespace, run.Spec.PolicyName, strconv.FormatInt(run.Spec.Number, 10), describe.ChangeOf(&run).String(),
 			phase, describe.Elapsed(run.CreationTimestamp.Time, s.Clock.Now()), took, aftermath(&run)+why(&run)))
 	}
 	if slices.ContainsFunc(runs, func(run config.RolloutRun) bool { return run.Spec.Origin != nil }) {
@@ -78,15 +77,6 @@ func why(run *config.RolloutRun) string {
 		return run.Status.Verdict.Message
 	}
 	return run.Status.Message
-}
-
-// changeOf says what a run replaces with what.
-func changeOf(run *config.RolloutRun) string {
-	from, to := describe.Version(run.Spec.Stable), describe.Version(run.Spec.Candidate)
-	if from == to {
-		return fmt.Sprintf("%s, template %s → %s", to, run.Spec.Stable.Hash, run.Spec.Candidate.Hash)
-	}
-	return from + " → " + to
 }
 
 // aftermath says what a run's verdict does not.

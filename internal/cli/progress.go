@@ -63,7 +63,7 @@ func (p *progressLog) ofPolicy(policy *config.RolloutPolicy, deleted bool) []str
 
 func (p *progressLog) ofRun(run *config.RolloutRun) []string {
 	status, stage := run.Status, stageOf(run)
-	facts := []fact{{"start", "Started", changeOf(run)}}
+	facts := []fact{{"start", "Started", describe.ChangeOf(run).String()}}
 	if origin := run.Spec.Origin; origin != nil {
 		facts = append(facts, fact{"commit", "Commit", describe.Commit(origin.Commit)})
 	}

@@ -126,7 +126,7 @@ func (s *Session) printRelease(r ops.Release) {
 	if r.Run != nil {
 		m := r.Run.Status.Measurements
 		s.sections("", s.stepRows(r.Run))
-		s.sections(s.whenMeasured(r.Run), measurementRows(m), podRows(m), checkRows(m))
+		s.sections(describe.WhenMeasured(r.Run, s.Clock.Now()), measurementRows(m), podRows(m), checkRows(m))
 		s.sections("", hookRows(r.Run))
 	}
 	s.sections("", s.nextRows(r))
@@ -139,24 +139,11 @@ func (s *Session) sections(caption string, tables ...[][]string) {
 			continue
 		}
 		if s.say(""); caption != "" {
-			s.say("%s", caption)
+			s.say("%s:", caption)
 			caption = ""
 		}
 		s.table(rows)
 	}
-}
-
-// whenMeasured dates a run's figures, which stay as they were while nothing is judged.
-func (s *Session) whenMeasured(run *config.RolloutRun) string {
-	status := run.Status
-	if status.MeasuredAt == nil {
-		return ""
-	}
-	age := describe.Elapsed(status.MeasuredAt.Time, s.Clock.Now())
-	if status.Verdict != nil || status.Reason == "NoReplicas" {
-		return "Last measured " + age + " ago, and the pods may have changed since:"
-	}
-	return "Measured " + age + " ago:"
 }
 
 func (s *Session) summary(r ops.Release) [][]string {
@@ -189,7 +176,7 @@ func (s *Session) summary(r ops.Release) [][]string {
 
 func (s *Session) runSummary(r ops.Release) (rows [][]string) {
 	status, state := r.Run.Status, describe.PolicyState(r.Policy)
-	rows = append(rows, []string{"Run", fmt.Sprintf("%s, %s: %s, started %s ago", r.Run.Name, changeOf(r.Run), phaseOf(r.Run), describe.Elapsed(r.Run.CreationTimestamp.Time, s.Clock.Now()))})
+	rows = append(rows, []string{"Run", fmt.Sprintf("%s, %s: %s, started %s ago", r.Run.Name, describe.ChangeOf(r.Run), phaseOf(r.Run), describe.Elapsed(r.Run.CreationTimestamp.Time, s.Clock.Now()))})
 	if origin := r.Run.Spec.Origin; origin != nil {
 		rows = append(rows, []string{"Commit", fmt.Sprintf("%s (revision %d of Delivery %s)", describe.Commit(origin.Commit), origin.Number, origin.Delivery)})
 	}

@@ -4,12 +4,42 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/perch-delivery/perch/config"
 )
 
 // Measure is one figure for both versions.
 type Measure struct{ Name, Candidate, Stable string }
+
+// ReadyPods is the name of the one measure that is about a moment, and not about the whole step.
+const ReadyPods = "Ready pods"
+
+// podsFreshFor is three times the interval at which the figures of a run's pods are stored while it is judged.
+const podsFreshFor = 15 * time.Second
+
+// Outdated reports whether the pods may have changed since a run's figures were taken. These stay as they were while
+// nothing is judged, as when the candidate has no ready pod.
+func Outdated(run *config.RolloutRun, now time.Time) bool {
+	status := run.Status
+	if status.MeasuredAt == nil {
+		return false
+	}
+	return status.Verdict != nil || status.Reason == ReasonNoReplicas ||
+		run.Spec.Method != "" && (status.ServingStep == 0 || now.Sub(status.MeasuredAt.Time) > podsFreshFor)
+}
+
+// WhenMeasured dates a run's figures. It is empty if there are none.
+func WhenMeasured(run *config.RolloutRun, now time.Time) string {
+	at := run.Status.MeasuredAt
+	switch {
+	case at == nil:
+		return ""
+	case Outdated(run, now):
+		return "Last measured " + Elapsed(at.Time, now) + " ago, and the pods may have changed since"
+	}
+	return "Measured " + Elapsed(at.Time, now) + " ago"
+}
 
 // HasRequests reports whether a run's figures of requests are worth showing. One that is judged by its pods may have none to count.
 func HasRequests(m *config.Measurements) bool {
@@ -23,7 +53,7 @@ func PodMeasures(m *config.Measurements) []Measure {
 	}
 	candidate, stable := podFigures(m.Candidate.Pods), podFigures(m.Stable.Pods)
 	var measures []Measure
-	for i, name := range []string{"Ready pods", "Restarts", "OOM kills", "Readiness lost", "CPU", "Memory", "Work done", "Work failed"} {
+	for i, name := range []string{ReadyPods, "Restarts", "OOM kills", "Readiness lost", "CPU", "Memory", "Work done", "Work failed"} {
 		measures = append(measures, Measure{name, cmp.Or(candidate[i], None), cmp.Or(stable[i], None)})
 	}
 	return slices.DeleteFunc(measures, func(m Measure) bool { return m.Candidate == None && m.Stable == None })

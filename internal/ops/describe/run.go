@@ -15,6 +15,19 @@ import (
 	"github.com/perch-delivery/perch/config"
 )
 
+// These reasons of a policy or a run are not among the API's constants.
+const (
+	ReasonNoReplicas       = "NoReplicas"
+	ReasonPausedByUser     = "PausedByUser"
+	ReasonWaitingForMember = "WaitingForMember"
+	ReasonWaitingForGroup  = "WaitingForGroup"
+)
+
+// WaitsForGroup reports whether a run waits for other members of its group.
+func WaitsForGroup(run *config.RolloutRun) bool {
+	return run.Status.Reason == ReasonWaitingForMember || run.Status.Reason == ReasonWaitingForGroup
+}
+
 // Version names a version by its images, without their registries and with digests cut short.
 func Version(revision config.Revision) string {
 	names := make([]string, len(revision.Images))
