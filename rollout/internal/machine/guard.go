@@ -94,6 +94,10 @@ func (m *machine) keepRejected() *report {
 	if !m.do(m.workload.KeepStable()).Pending {
 		m.replaceTainted(rejection.Revision)
 	}
+	// Without its Service, stable is not serving either. That matters more than the rollback.
+	if p := m.traffic.Problem(); p != nil && p.Reason == reason.ServiceNotFound {
+		return m.stallOn(p, "%s. Until then, a fix or a retry would be held")
+	}
 	accepted := *m.Policy.Status.Accepted
 	what, fix := Images(rejection.Revision), "Deploy a fix, or run "+m.Command("undo")
 	if changed := rejection.Revision.ConfigChangedFrom(accepted); changed != "" {

@@ -47,6 +47,8 @@ func TestAPolicyBetweenRuns(t *testing.T) {
 		{"a problem keeps it held", all(hold, func(w *world) { w.problem = Unfit(reason.NameTaken, "x") }), isStalled, reason.NameTaken, "failed true"},
 		{"the rest of an apply gets time", all(hold, func(w *world) { w.started(timerConfigChanged, 2*time.Second) }), isWaiting, reason.ConfigChanged, ""},
 		{"a rejected template stays held", rolledBack, isStalled, reason.RolledBack, "failed true"},
+		{"a lost Service comes before the rollback", all(rolledBack, func(w *world) { w.problem = Missing(reason.ServiceNotFound, "x") }), isStalled, reason.ServiceNotFound, "failed true"},
+		{"a Service that fits only stable does not", all(rolledBack, func(w *world) { w.problem = Missing(reason.PortMismatch, "x") }), isStalled, reason.RolledBack, "failed true"},
 		{"tainted instances go one at a time", all(rolledBack, func(w *world) { w.settings["tainted"] = "some" }), isStalled, reason.RolledBack, "tainted none, failed true"},
 		{"with time between them", all(rolledBack, func(w *world) {
 			w.settings["tainted"] = "some"
