@@ -147,11 +147,33 @@ func (d *decision) healthOf(r config.Resource, live *unstructured.Unstructured) 
 			return v
 		}
 	}
+	return d.ownHealth(live)
+}
+
+// ownHealth goes by an object's own status.
+func (d *decision) ownHealth(live *unstructured.Unstructured) resourceHealth {
 	v := statusHealth(live)
-	if v.health == config.HealthProgressing && d.rests(live) {
+	if v.health != config.HealthProgressing {
+		return v
+	}
+	if d.rests(live) {
 		return resourceHealth{health: config.HealthHealthy}
 	}
+	if pause := usersPause(d.Guard(live)); pause != "" {
+		v.needsPerson, v.message = true, pause
+	}
 	return v
+}
+
+// usersPause says that a workload's new template has no run yet because its user has paused it, or is empty. The policy may be nil.
+func usersPause(policy *config.RolloutPolicy) string {
+	if policy == nil {
+		return ""
+	}
+	if ready := meta.FindStatusCondition(policy.Status.Conditions, config.ConditionReady); ready != nil && ready.Reason == "PausedByUser" {
+		return ready.Message
+	}
+	return ""
 }
 
 // undoneBeforeVerdict reports whether a version that the applied revision was releasing has been undone.
@@ -216,8 +238,8 @@ func (d *decision) policyHealth(policy *config.RolloutPolicy) resourceHealth {
 	switch {
 	case isRolledBack(run):
 		return rolledBackBy(run.Name, run.Status.Verdict.Message)
-	case waitsForPerson(policy) != "":
-		return resourceHealth{health: config.HealthProgressing, releasing: true, needsPerson: true, message: waitsForPerson(policy)}
+	case waitsForPerson(policy, run) != "":
+		return resourceHealth{health: config.HealthProgressing, releasing: true, needsPerson: true, message: waitsForPerson(policy, run)}
 	case run != nil && !run.Status.Phase.Ended():
 		// The run's own message changes with each measurement.
 		return resourceHealth{health: config.HealthProgressing, releasing: true, message: fmt.Sprintf("run %s is under way", run.Name)}
@@ -234,8 +256,8 @@ func (d *decision) policyHealth(policy *config.RolloutPolicy) resourceHealth {
 	return resourceHealth{health: config.HealthHealthy}
 }
 
-// waitsForPerson says why a policy's run does not go on by itself, or is empty. The run may be an earlier revision's.
-func waitsForPerson(policy *config.RolloutPolicy) string {
+// waitsForPerson says why a policy's run does not go on by itself, or is empty. That run may be an earlier revision's, and own is then nil.
+func waitsForPerson(policy *config.RolloutPolicy, own *config.RolloutRun) string {
 	busy := meta.FindStatusCondition(policy.Status.Conditions, config.ConditionReconciling)
 	if busy == nil || policy.Status.Run == "" {
 		return ""
@@ -252,6 +274,10 @@ func waitsForPerson(policy *config.RolloutPolicy) string {
 		return say("waits until its Deployment's pause is lifted: see", "status")
 	case config.ReasonFrozen:
 		return say("waits for a freeze to end: see", "status")
+	case "WaitingForHook":
+		if own != nil && slices.ContainsFunc(own.Status.Hooks, func(h config.HookStatus) bool { return h.State == config.HookPending && h.Attempts > 0 }) {
+			return say("waits for a hook that fails: see", "status")
+		}
 	case "OutsideWindow":
 		return say("waits for the next release window: see", "status")
 	case config.ReasonHeldWithoutData:
