@@ -61,7 +61,7 @@ soak: soak-simulation soak-lab
 soak-simulation:
 	go test -count 1 -timeout 0 -v ./delivery/internal/pipeline -run Histories -histories $(HISTORIES)
 	go test -tags soak -count 1 -timeout 0 -v ./rollout/internal/simulation/groups -run 'PlantedBugs|Histories' -histories $(LIGHT_GROUP_HISTORIES) -keep-going
-	go test -tags soak -count 1 -timeout 0 -v ./rollout/internal/simulation -run 'PlantedBugs|Histories|Shapes' -histories $(HISTORIES) -group-histories $(GROUP_HISTORIES) -shape-histories $(SHAPE_HISTORIES) -keep-going
+	go test -tags soak -count 1 -timeout 0 -v ./rollout/internal/simulation -run 'PlantedBugs|Histories|Shapes|Rehearsals' -histories $(HISTORIES) -group-histories $(GROUP_HISTORIES) -shape-histories $(SHAPE_HISTORIES) -keep-going
 
 FUZZTIME ?= 20s
 FUZZ ?= $(shell git grep -l '^func Fuzz' -- '*_test.go' | xargs -n 1 dirname | sort -u)

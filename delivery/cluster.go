@@ -136,7 +136,7 @@ func (o *observation) readRollouts(ctx context.Context) error {
 			if err := list(ctx, o.live, &runs, namespace); err != nil {
 				return err
 			}
-			o.Runs = append(o.Runs, runs.Items...)
+			o.Runs = append(o.Runs, slices.DeleteFunc(runs.Items, func(run config.RolloutRun) bool { return run.Spec.Rehearsal != nil })...)
 		}
 	}
 	return nil

@@ -34,6 +34,7 @@ func TestMetricSourceSaysWhetherItWorks(t *testing.T) {
 	source.Spec.Preset = "istio"
 	s.apply(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: rig.Namespace, Name: s.namespace}, StringData: map[string]string{"token": "x"}})
 	becomes(metav1.ConditionTrue, "NoSeries")
+	s.perch("doctor").says("MetricSource " + source.Name + ": Prometheus answers, but has no series that the preset istio matches. It has those of traefik").says("set spec.preset to traefik")
 	source.Spec.Address = "http://" + s.freeAddress()
 	becomes(metav1.ConditionFalse, "PrometheusUnavailable")
 }

@@ -102,8 +102,13 @@ func TestPresetsOnPrometheus(t *testing.T) {
 			if got.Requests != 100 || got.Errors != 10 || got.Unavailable != 4 || got.Latency.Total != 100 || got.Latency.Quantile(0.5) != 0.1 || stable.Requests != 300 {
 				t.Errorf("candidate has %+v, and stable %+v", got, stable)
 			}
-			if found, err := b.client.Probe(t.Context(), b.source, b.now); !found || err != nil {
-				t.Errorf("the probe gave %v, %v", found, err)
+			if found, err := b.client.Presets(t.Context(), b.now); !slices.Contains(found, c.preset) || len(found) != len(tried) || err != nil {
+				t.Errorf("the presets with series are %v, %v", found, err)
+			}
+			running := Version{Namespace: b.namespace, Services: []string{"shop"}, Ports: []int32{80}, ReplicaSet: "shop-old"}
+			sight, err := b.client.Look(t.Context(), b.source, running, b.now)
+			if sight.Requests != 600 || sight.PerSecond != 20 || !sight.ErrorsVisible || sight.Latency.Total != 600 || err != nil {
+				t.Errorf("a look finds %+v, %v", sight, err)
 			}
 		})
 	}
@@ -121,8 +126,8 @@ func TestEachPresetIsValidTestedAndOffered(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		source := config.MetricSource{Spec: config.MetricSourceSpec{Address: "http://prometheus", Selectors: all[name]}}
 		tested := slices.ContainsFunc(presetCases, func(c presetCase) bool { return c.preset == name })
-		if errs := source.Validate(); len(errs) > 0 || !tested || !strings.Contains(string(crd), "- "+name+"\n") {
-			t.Errorf("preset %s must be valid as selectors (%v), have a case here, and be in the CRD", name, errs)
+		if errs := source.Validate(); len(errs) > 0 || !tested || !slices.Contains(PresetNames, name) || !strings.Contains(string(crd), "- "+name+"\n") {
+			t.Errorf("preset %s must be valid as selectors (%v), have a case here, and be in PresetNames and the CRD", name, errs)
 		}
 	}
 }

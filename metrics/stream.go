@@ -25,6 +25,7 @@ type stream struct {
 	target  targetKey
 	replica string
 	side    side
+	labels  model.Metric
 
 	// counts and times say what the stream adds to: the number of requests, their latency, or both.
 	counts, times bool
@@ -142,6 +143,7 @@ func (f *family) newStream(key streamKey, parts []*model.SampleStream) (*stream,
 		key:    key,
 		target: targetKey{key.family, labels["cluster"], cmp.Or(labels[pushedPodLabel], labels["pod"]), labels[model.InstanceLabel]},
 		times:  key.histogram,
+		labels: labels,
 	}
 	if !key.histogram || f.Requests == "" {
 		s.counts, s.outcome = !f.isStatus(labels), f.outcomeOf(labels)

@@ -97,9 +97,7 @@ func (o *observation) readPolicy(ctx context.Context) error {
 	o.Gone = !found
 	var runs config.RolloutRunList
 	err = o.list(ctx, o.from, &runs, o.own())
-	// The label can be edited, and the spec cannot.
-	o.Runs = slices.DeleteFunc(runs.Items, func(run config.RolloutRun) bool { return run.Spec.PolicyName != o.key.Name })
-	slices.SortFunc(o.Runs, func(a, b config.RolloutRun) int { return cmp.Compare(a.Spec.Number, b.Spec.Number) })
+	o.SetRuns(runs.Items)
 	return err
 }
 

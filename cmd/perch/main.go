@@ -45,7 +45,7 @@ func newRootCommand() *cobra.Command {
 		newVersionCommand(),
 	)
 	root.AddGroup(&cobra.Group{ID: "policies", Title: "Write and check policies:"})
-	for _, cmd := range []*cobra.Command{newInitCommand(), newPlanCommand(), newLintCommand(), newImportCommand()} {
+	for _, cmd := range []*cobra.Command{newInitCommand(), newPlanCommand(), newRehearseCommand(), newLintCommand(), newImportCommand()} {
 		cmd.GroupID = "policies"
 		root.AddCommand(cmd)
 	}

@@ -29,6 +29,8 @@ type Options struct {
 	LogDir string
 	// GatewayThrottle is the least time between two of Traefik's reloads: 100ms if zero. Traefik's own default is 2s.
 	GatewayThrottle time.Duration
+	// GatewayDefaultBuckets leaves Traefik its own four buckets of latency.
+	GatewayDefaultBuckets bool
 	// Audit has the API server record what ServiceAccounts write, for Writes.
 	Audit bool
 	// AuditReads has it record all their requests instead, for APIRequests.

@@ -57,7 +57,9 @@ func (c *Cluster) startGateway(ctx context.Context, throttle time.Duration) erro
 		"--providers.providersthrottleduration=" + throttle.String(),
 		"--entrypoints.metrics.address=" + c.at.gatewayMetrics.String(),
 		"--metrics.prometheus", "--metrics.prometheus.entrypoint=metrics", "--metrics.prometheus.addentrypointslabels=false",
-		"--metrics.prometheus.buckets=" + strings.ReplaceAll(strings.Trim(fmt.Sprint(demo.Buckets), "[]"), " ", ","),
+	}
+	if !c.options.GatewayDefaultBuckets {
+		args = append(args, "--metrics.prometheus.buckets="+strings.ReplaceAll(strings.Trim(fmt.Sprint(demo.Buckets), "[]"), " ", ","))
 	}
 	gateway := &gatewayv1.Gateway{
 		ObjectMeta: metav1.ObjectMeta{Namespace: GatewayNamespace, Name: GatewayName},

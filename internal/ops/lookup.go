@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
@@ -163,12 +164,16 @@ func (c *Client) Runs(ctx context.Context, policy string) ([]config.RolloutRun, 
 	return list.Items, err
 }
 
-// RunsOf selects the runs that Runs lists.
+// RunsOf selects the runs that Runs lists. A rehearsal is not among them.
 func RunsOf(policy string) client.ListOption {
-	if policy == "" {
-		return client.HasLabels{keys.Policy}
+	selector := &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+		{Key: keys.Policy, Operator: metav1.LabelSelectorOpExists}, {Key: keys.Rehearsal, Operator: metav1.LabelSelectorOpDoesNotExist},
+	}}
+	if policy != "" {
+		selector.MatchLabels = map[string]string{keys.Policy: policy}
 	}
-	return client.MatchingLabels{keys.Policy: policy}
+	parsed, _ := metav1.LabelSelectorAsSelector(selector) // A policy's name is a valid label value.
+	return client.MatchingLabelsSelector{Selector: parsed}
 }
 
 // Active reports whether the latest run is still in progress.

@@ -70,7 +70,7 @@ func (c *Client) unguardedError(ctx context.Context, name string) error {
 		}
 		// This only improves a message, so a workload that cannot be read counts as absent.
 		if w, _ := workloads.Get(ctx, c.API, c.Namespace, ref); w != nil {
-			return fmt.Errorf("no RolloutPolicy guards %s in namespace %s: write one with perch init %s%s", w.Title(), c.Namespace, workloads.Argument(ref), c.Scope)
+			return noPolicyError{fmt.Errorf("no RolloutPolicy guards %s in namespace %s: write one with perch init %s%s", w.Title(), c.Namespace, workloads.Argument(ref), c.Scope)}
 		}
 	}
 	return nil

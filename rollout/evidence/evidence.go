@@ -67,6 +67,8 @@ type Request struct {
 	Withdrawn time.Time
 	// Restored is when stable had all traffic again after Withdrawn. It is zero until then.
 	Restored time.Time
+	// Survey asks a rehearsal's question of step 0: what each preset finds of stable.
+	Survey bool
 	// Checkpoint is used only if the pool is not yet judging the run, as after a restart.
 	Checkpoint *config.Evidence
 }
@@ -127,4 +129,6 @@ type Result struct {
 	Indirect     bool
 	Measurements config.Measurements
 	Checkpoint   *config.Evidence
+	// Survey is set if the question asks for one. It must not be changed.
+	Survey *config.Survey
 }

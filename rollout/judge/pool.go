@@ -137,6 +137,7 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 	w := &worker{connections: p.connections, clock: p.clock, stores: stores{client: p.stores}}
 	judges := &podJudge{panel: &panel{traffic: w, synthetic: &synthetic{cached: p.connections.reader, live: p.connections.secrets, guard: p.podGuard, clock: p.clock}}}
 	defer judges.synthetic.stopSending()
+	survey := &surveyor{worker: w}
 	for ctx.Err() == nil {
 		p.mu.Lock()
 		request, failed := e.request, e.result.Verdict == evidence.Fail
@@ -146,6 +147,7 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 		}
 		result, wait := judges.evaluate(ctx, request)
 		w.stores.hold(result)
+		survey.add(ctx, request, result)
 		if result != nil && ctx.Err() == nil && !w.noSource {
 			telemetry.CountRead(request.Analysis.Source, !w.failed)
 		}

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -64,14 +65,16 @@ func (r *sourceReconciler) Reconcile(ctx context.Context, request ctrl.Request) 
 }
 
 func (r *sourceReconciler) probe(ctx context.Context, s *config.MetricSource, failed bool) metav1.Condition {
-	found := false
+	found, fitting := false, []string(nil)
 	c, err := r.connections.get(ctx, s.Name, failed)
 	if err == nil && c.Client == nil {
 		if err = c.Pages.Probe(ctx, c.Listed("")); err == nil {
 			return metav1.Condition{Status: metav1.ConditionTrue, Reason: "TargetsAnswer", Message: "the targets are read during each run"}
 		}
 	} else if err == nil {
-		found, err = c.Probe(ctx, c.Spec, r.connections.clock.Now())
+		if found, err = c.Probe(ctx, c.Spec, r.connections.clock.Now()); err == nil && !found {
+			fitting, _ = c.Presets(ctx, r.connections.clock.Now()) // It is only a hint.
+		}
 	}
 	what := "the selectors match"
 	if s.Spec.Preset != "" {
@@ -81,6 +84,9 @@ func (r *sourceReconciler) probe(ctx context.Context, s *config.MetricSource, fa
 	case err != nil:
 		reason, message := explain(s.Name, err)
 		return metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: message}
+	case !found && len(fitting) > 0:
+		return metav1.Condition{Status: metav1.ConditionTrue, Reason: "NoSeries", Message: "Prometheus answers, but has no series that " + what + ". It has those of " +
+			strings.Join(fitting, " and ") + ": set spec.preset to " + fitting[0] + ", unless its own are yet to be scraped or to have a request"}
 	case !found:
 		// A gateway has no series before its first request, and `helm install --wait` waits on Ready.
 		return metav1.Condition{Status: metav1.ConditionTrue, Reason: "NoSeries", Message: "Prometheus answers, but has no series that " + what + "; check that it scrapes them, and that there has been a request"}

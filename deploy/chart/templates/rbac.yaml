@@ -12,9 +12,10 @@ metadata:
   name: {{ $name }}-controller
   labels: {{- include "perch.labels" . | nindent 4 }}
 rules:
+  # It deletes only the temporary policy of a rehearsal.
   - apiGroups: [perch.delivery]
     resources: [rolloutpolicies]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [perch.delivery]
     resources: [rolloutruns]
     verbs: [get, list, watch, create, patch, delete]

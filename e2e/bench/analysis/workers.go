@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/perch-delivery/perch/analysis/simulate"
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/e2e/bench/analysis/simulate"
 	"github.com/perch-delivery/perch/rollout/judge"
 )
 

@@ -44,6 +44,8 @@ type Forecaster struct {
 	Shared []config.SharedPolicy
 	// Prometheus, if not nil, is asked in place of a source's address.
 	Prometheus *metrics.Client
+	// WithoutMetrics leaves out all that needs Prometheus.
+	WithoutMetrics bool
 	// ControllerNamespace contains the sources' Secrets.
 	ControllerNamespace string
 	Now                 time.Time
@@ -94,6 +96,10 @@ func (f *Forecaster) Forecast(ctx context.Context, policy *config.RolloutPolicy)
 var errNoSource = errors.New("there is no MetricSource for it")
 
 func (f *Forecaster) addMetrics(ctx context.Context, spec config.RolloutPolicySpec, result *Forecast) {
+	if f.WithoutMetrics {
+		result.Metrics.NotAsked = "it was not needed"
+		return
+	}
 	err := f.ask(ctx, spec.Service, spec.Analysis, result)
 	if err == nil {
 		return

@@ -77,7 +77,7 @@ func (o *Export) findRun(ctx context.Context, reader client.Reader, policy clien
 		return nil, err
 	}
 	runs := slices.DeleteFunc(list.Items, func(r config.RolloutRun) bool {
-		return r.Spec.PolicyName != policy.Name || (o.Run != 0 && r.Spec.Number != o.Run)
+		return r.Spec.PolicyName != policy.Name || r.Spec.Rehearsal != nil || (o.Run != 0 && r.Spec.Number != o.Run)
 	})
 	if len(runs) == 0 {
 		return nil, fmt.Errorf("found no such run of policy %s in namespace %s: perch history lists them", policy.Name, policy.Namespace)

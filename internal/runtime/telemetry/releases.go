@@ -171,7 +171,7 @@ func (r *releases) forget(policy types.NamespacedName) {
 
 func (r *releases) observe(was, is *config.RolloutRun) {
 	status := is.Status
-	if was.Status.Phase.Ended() || !status.Phase.Ended() || status.EndedAt == nil || !r.serves(is.Namespace) {
+	if was.Status.Phase.Ended() || !status.Phase.Ended() || status.EndedAt == nil || is.Spec.Rehearsal != nil || !r.serves(is.Namespace) {
 		return
 	}
 	runDuration.WithLabelValues(string(status.Phase)).Observe(status.EndedAt.Sub(is.CreationTimestamp.Time).Seconds())

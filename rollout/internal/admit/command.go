@@ -109,6 +109,8 @@ func signCommands(was config.Commands, is *config.Commands, user string) {
 func tooLate(run *config.RolloutRun, verb string) string {
 	status := run.Status
 	switch {
+	case run.Spec.Rehearsal != nil && (verb != "abort" || status.Verdict != nil):
+		return "the run is a rehearsal, which releases nothing: it can only be aborted while it lasts"
 	case verb == "retry" && status.Phase != config.PhaseRolledBack && status.Phase != config.PhaseRollingBack:
 		return "only a run that was rolled back can be retried"
 	case verb == "retry", status.Verdict == nil:

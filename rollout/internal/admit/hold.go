@@ -128,6 +128,8 @@ func ApplyHold(stored, update *appsv1.Deployment, policy *config.RolloutPolicy) 
 	switch problem := setupProblem(policy); {
 	case !deployment.Held(update) || accepted:
 		return ""
+	case machine.Record{Policy: policy}.Temporary():
+		return "Perch holds this template for a few seconds, until its rehearsal has ended. It then rolls out as usual"
 	case !changed && deployment.Held(stored):
 		return fmt.Sprintf("Perch keeps this Deployment paused until its template is promoted or reverted; see: perch status %s -n %s", policy.Name, policy.Namespace)
 	case problem != "":

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/kube/keys"
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 	"github.com/perch-delivery/perch/rollout/internal/workload/inplace"
 )
@@ -51,7 +52,7 @@ func (w *Webhooks) scale(ctx context.Context, req admission.Request) admission.R
 
 func releasedLately(policy *config.RolloutPolicy, now time.Time) bool {
 	conditions := policy.Status.Conditions
-	return policy.Status.Runs > 0 && (meta.IsStatusConditionTrue(conditions, config.ConditionReconciling) ||
+	return policy.Annotations[keys.Rehearse] != "" || policy.Status.Runs > 0 && (meta.IsStatusConditionTrue(conditions, config.ConditionReconciling) ||
 		slices.ContainsFunc(conditions, func(c metav1.Condition) bool { return now.Sub(c.LastTransitionTime.Time) < autoscalerMemory }))
 }
 

@@ -21,6 +21,11 @@ func (r *release) prepareAnalysis() *report {
 	if j.Verdict == evidence.Pending {
 		return waiting(reason.Settling, "reading the Service's traffic")
 	}
+	if r.rehearsing() {
+		if wait := r.awaitSurvey(); wait != nil {
+			return wait
+		}
+	}
 	r.start(timerPrepared)
 	if status.Evidence = cmp.Or(j.Checkpoint.DeepCopy(), status.Evidence); r.Run.Spec.Method == "" {
 		status.WeightLimit = 100 * j.Limit
@@ -31,7 +36,11 @@ func (r *release) prepareAnalysis() *report {
 	if !r.Run.Spec.DefaultSteps {
 		return nil
 	}
-	r.useWeights(steps.DefaultWeights(j.Rate, *r.Spec.Analysis.MinRequests))
+	weights := steps.DefaultWeights(j.Rate, *r.Spec.Analysis.MinRequests)
+	if r.rehearsing() {
+		weights = []float64{min(weights[0], steps.MaxRehearsed)}
+	}
+	r.useWeights(weights)
 	return waiting(reason.Settling, "fitting the steps to the Service's traffic")
 }
 

@@ -84,6 +84,7 @@ func (m *machine) rest(copies []config.ConfigCopy) *report {
 	if was := meta.FindStatusCondition(m.in.Policy.Status.Conditions, config.ConditionReady); was != nil && was.Reason == string(reason.Attaching) {
 		m.event(m.in.Policy, reason.Attached, fmt.Sprintf("Guarding %s, with %s as stable", m.workloadIs.Title(), stable))
 	}
+	m.startRehearsal()
 	return ready(reason.Guarding, "%s is stable", stable)
 }
 
@@ -135,6 +136,9 @@ func (m *machine) replaceTainted(rejected config.Revision) {
 
 // startRun is the action of the state held.
 func (m *machine) startRun(tracked TrackedConfig) *report {
+	if m.Temporary() {
+		return m.checking() // It is about to be deleted, which lets the template roll out.
+	}
 	stable := m.do(m.workload.KeepStable())
 	w := m.workloadIs
 	candidate := strings.Join(w.Images, ", ")

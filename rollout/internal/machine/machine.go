@@ -31,7 +31,9 @@ type Input struct {
 	// Gone means that the policy no longer exists, and Policy has only its name.
 	Gone bool
 	// Runs are the policy's, oldest first.
-	Runs       []config.RolloutRun
+	Runs []config.RolloutRun
+	// Rehearsal is the run of a rehearsal, or nil. It is no part of the policy's history.
+	Rehearsal  *config.RolloutRun
 	Neighbours Neighbours
 	// Effective is the policy with what shared policies give it. Nil means that there are none.
 	Effective *effective.Policy
@@ -47,8 +49,25 @@ type Input struct {
 	WriteError string
 }
 
+// SetRuns takes the runs that are labelled with the policy, in any order.
+func (in *Input) SetRuns(runs []config.RolloutRun) {
+	for i := range runs {
+		switch run := &runs[i]; {
+		case run.Spec.PolicyName != in.Policy.Name: // The label can be edited, and the spec cannot.
+		case run.Spec.Rehearsal != nil:
+			in.Rehearsal = run
+		default:
+			in.Runs = append(in.Runs, *run)
+		}
+	}
+	slices.SortFunc(in.Runs, func(a, b config.RolloutRun) int { return cmp.Compare(a.Spec.Number, b.Spec.Number) })
+}
+
 // Run is the active run, or nil. A run is active until it has nothing left to put back.
 func (in *Input) Run() *config.RolloutRun {
+	if in.Rehearsal != nil && slices.Contains(in.Rehearsal.Finalizers, keys.Finalizer) {
+		return in.Rehearsal
+	}
 	for i := range in.Runs {
 		if slices.Contains(in.Runs[i].Finalizers, keys.Finalizer) {
 			return &in.Runs[i]
@@ -101,6 +120,7 @@ func Decide(in *Input, drivers Drivers) Plan {
 		r := &release{machine: m, status: &m.Run.Status}
 		m.reportPolicy(r.reportRun(m.annotate(r.reconcile())))
 	}
+	m.tidyRehearsal()
 	m.publishPending()
 	return m.finish()
 }
@@ -200,9 +220,11 @@ func (m *machine) warn(about change.Object, why reason.Reason, message string) {
 	m.plan.Events = append(m.plan.Events, change.Event{About: about, Warning: true, Reason: why, Message: message})
 }
 
-// now is cut to the precision that the API server stores.
-func (m *machine) now() *metav1.MicroTime {
-	return &metav1.MicroTime{Time: m.in.Now.Truncate(time.Microsecond)}
+func (m *machine) now() *metav1.MicroTime { return micro(m.in.Now) }
+
+// micro cuts a time to the precision that the API server stores.
+func micro(t time.Time) *metav1.MicroTime {
+	return &metav1.MicroTime{Time: t.Truncate(time.Microsecond)}
 }
 
 // problem returns the first thing that stands in the way of a run, or nil.

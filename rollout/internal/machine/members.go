@@ -55,7 +55,7 @@ func (m *machine) neighbours() neighbours {
 	}
 	slices.SortFunc(m.others, func(a, b *neighbour) int { return strings.Compare(a.Name, b.Name) })
 	for i := range runs {
-		if owner := m.others.named(runs[i].Spec.PolicyName); owner != nil {
+		if owner := m.others.named(runs[i].Spec.PolicyName); owner != nil && runs[i].Spec.Rehearsal == nil {
 			owner.runs = append(owner.runs, &runs[i])
 		}
 	}

@@ -40,7 +40,7 @@ func Question(in *Input, observe func() WorkloadFacts) (evidence.Request, bool) 
 		Rejected: evidence.Span{From: timers.startedAt(timerRejectedFrom), To: timers.startedAt(timerRejectedUntil)},
 		// Until the gateway confirms the step, the candidate is not blamed for getting no requests.
 		Routed:     later(cmp.Or(timers.startedAt(timerShifted), in.Now.Add(time.Hour)), in.WatchesBack),
-		Checkpoint: status.Evidence,
+		Checkpoint: status.Evidence, Survey: run.Spec.Rehearsal != nil && step == 0,
 	}
 	if run.Spec.Method != "" {
 		in.withoutRoutes(&request, run.Spec.Method, w.Stable, w.Candidate)

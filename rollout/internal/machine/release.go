@@ -20,8 +20,13 @@ type release struct {
 
 func (r *release) state() State { return StateOf(r.status) }
 
+func (r *release) rehearsing() bool { return r.Run.Spec.Rehearsal != nil }
+
 // reconcile first makes the transitions that can happen in several states, and then runs the action of the state that results.
 func (r *release) reconcile() *report {
+	if r.rehearsing() {
+		return r.rehearse()
+	}
 	if r.status.Phase == "" {
 		r.announce()
 	}
@@ -91,6 +96,9 @@ func (r *release) keepStable() {
 // conclude records the verdict. No wait from before it goes on afterwards.
 func (r *release) conclude(outcome config.Phase, c cause) *report {
 	status := r.status
+	if r.rehearsing() {
+		outcome = config.PhaseRehearsed // Whatever has ended it, there is no version to reject.
+	}
 	status.Verdict = &config.Verdict{Outcome: outcome, Reason: string(c.reason), Check: c.check, Message: c.message, At: *r.now()}
 	status.Evictions = nil
 	r.timers.stopAllBut(timerRestarted)
@@ -104,6 +112,8 @@ func (r *release) conclude(outcome config.Phase, c cause) *report {
 	case config.PhaseRolledBack:
 		status.Phase = config.PhaseRollingBack
 		r.warn(r.in.Run(), reason.RollingBack, c.message)
+	case config.PhaseRehearsed:
+		status.Phase = config.PhaseFinishing
 	default:
 		status.Phase = config.PhaseSuperseding
 	}

@@ -67,6 +67,13 @@ func (m *machine) annotate(r *report) *report {
 // reportRun writes a report into the run's status, and returns it as the policy should say it.
 func (r *release) reportRun(latest *report) *report {
 	status := r.status
+	if r.rehearsing() {
+		if !status.Phase.Ended() {
+			r.showShare()
+			status.Reason, status.Message = string(latest.reason), latest.message
+		}
+		return r.reportRehearsal()
+	}
 	r.Policy.Status.Run, r.Policy.Status.Runs = r.Run.Name, r.Run.Spec.Number
 	if status.Phase.Ended() {
 		return latest

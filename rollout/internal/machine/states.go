@@ -29,7 +29,7 @@ const (
 
 	// TakingBack: the workload could not finish a promotion, or a promoted version has failed. The candidate serves until stable has its instances again.
 	TakingBack State = "TakingBack"
-	// Withdrawing: the run was rolled back or superseded. The candidate loses its traffic, drains, and is removed.
+	// Withdrawing: the run was rolled back or superseded, or its rehearsal is over. The candidate loses its traffic, drains, and is removed.
 	Withdrawing State = "Withdrawing"
 
 	// Ended: only the run's record is left.

@@ -36,6 +36,9 @@ func (r *release) runSteps(blocked *report) *report {
 			return wait
 		}
 	}
+	if r.rehearsing() {
+		return r.awaitFigures()
+	}
 	return r.judgeStep()
 }
 

@@ -51,6 +51,10 @@ const (
 	timerWithdrawn   timer = "Withdrawn"   // The gateway and the endpoints confirmed that.
 	timerStopping    timer = "Stopping"    // Instances were told to stop.
 
+	// In a rehearsal.
+	timerSurveying      timer = "Surveying"      // The metrics were first searched for the Service's requests.
+	timerFoundElsewhere timer = "FoundElsewhere" // Only another preset had found some.
+
 	// These two are not waits. Between them, the user's Service led to an earlier candidate that did not stay.
 	timerRejectedFrom  timer = "RejectedFrom"
 	timerRejectedUntil timer = "RejectedUntil"

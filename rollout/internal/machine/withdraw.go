@@ -20,7 +20,7 @@ func (r *release) withdraw() *report {
 	hadTraffic := slices.ContainsFunc(status.Steps, func(s config.StepStatus) bool { return s.StartedAt != nil }) ||
 		r.Run.Spec.Promote || r.Run.Spec.Fault != nil || r.timers.running(timerRestarted) || r.trafficIs.HasPermanent
 	pin := r.Run.Spec.Stable.Hash
-	if !r.workloadIs.Paused {
+	if w := r.workloadIs; !w.Paused && (!r.rehearsing() || !w.Guarded || !w.Accepted) {
 		pin = Unpinned // Nothing keeps the workload on stable, so a pin could leave a Service with no endpoints.
 	}
 	if wait := r.removeCandidate(pin, hadTraffic); wait != nil && !r.givesWay() {

@@ -107,6 +107,8 @@ type WorkloadFacts struct {
 	Origin *config.Origin
 	// Running is the one version that it has come to rest on. It is set only between runs, if Perch has yet to accept that version.
 	Running *config.Revision
+	// Twin is a copy of the accepted version that can run beside it. It is set only between runs, while a rehearsal is wanted.
+	Twin *config.Revision
 	// Refitted, if set, is the accepted version as it must be changed to run in a workload that was created again.
 	Refitted *config.Revision
 

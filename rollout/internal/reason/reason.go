@@ -117,6 +117,14 @@ const (
 	Detached             Reason = "Detached"
 )
 
+// Why a rehearsal ended early, besides those.
+const (
+	Interrupted        Reason = "Interrupted"
+	NoRequests         Reason = "NoRequests"
+	ErrorsNotVisible   Reason = "ErrorsNotVisible"
+	MetricsUnavailable Reason = "MetricsUnavailable"
+)
+
 // Reasons that only events give.
 const (
 	Attached           Reason = "Attached"

@@ -32,6 +32,8 @@ type history struct {
 	troubles
 	freezer
 	shape shape
+	// rehearses lets its users ask for rehearsals.
+	rehearses bool
 	// group is nil for a Service that is released alone.
 	group  *group
 	random *rand.Rand
@@ -96,10 +98,11 @@ type history struct {
 	outgrown map[types.UID]bool
 }
 
-func (s shape) live(seed uint64, told bool) (h *history) {
-	h = newHistory(seed)
+func (s shape) live(seed uint64, told bool) *history { return newHistory(seed).liveAs(s, told) }
+
+func (h *history) liveAs(s shape, told bool) (lived *history) {
 	h.reshape(s)
-	h.told = told
+	h.told, lived = told, h
 	defer func() {
 		if r := recover(); r != nil {
 			h.log("%s", debug.Stack())

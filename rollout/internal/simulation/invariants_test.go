@@ -46,6 +46,9 @@ func (h *history) checkRun(was, run *config.RolloutRun) {
 	if status.Suspicion != nil && was.Status.Suspicion == nil {
 		h.suspicions++
 	}
+	if isRehearsal(run) {
+		h.checkRehearsal(was, run)
+	}
 	h.checkFreeze(was, run)
 	h.checkVerdict(was, run)
 }
@@ -115,7 +118,7 @@ func (h *history) checkAlert(alert config.Alert) {
 // audit decides again, and checks that this leaves the snapshot alone, and that each planned write changes something.
 func (h *history) audit(s *decide.Snapshot) {
 	encode := func() string {
-		text, err := json.Marshal([]any{s.Policy, s.Runs, s.Workloads, s.Network.Services, s.Network.Routes, s.Network.Slices})
+		text, err := json.Marshal([]any{s.Policy, s.Runs, s.Rehearsal, s.Workloads, s.Network.Services, s.Network.Routes, s.Network.Slices})
 		if err != nil {
 			h.fail("%v", err)
 		}
@@ -218,6 +221,7 @@ func (h *history) checkRest() {
 	if h.policy == nil && len(h.runs) > 0 || h.policy != nil && len(h.runs) > int(h.policy.Spec.HistoryLimit) {
 		h.fail("%d runs are kept", len(h.runs))
 	}
+	h.checkNoRehearsalIsLeft()
 	h.checkAlerts()
 	h.checkOutcome()
 }

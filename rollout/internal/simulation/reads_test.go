@@ -102,7 +102,7 @@ func (h *history) ReadLive(_ context.Context, _ types.NamespacedName, cached *de
 // snapshot adds what is never cached: pods, endpoints and configuration. In a run, a second read keeps the first one's pods.
 func (h *history) snapshot(read lists, earlier *decide.Snapshot) *decide.Snapshot {
 	s := &decide.Snapshot{}
-	s.Now, s.Policy, s.Gone, s.Runs = h.now, read.policy, read.policy == nil, read.runs
+	s.Now, s.Policy, s.Gone = h.now, read.policy, read.policy == nil
 	if read.workloads != nil {
 		s.Workloads = *read.workloads
 	}
@@ -111,6 +111,7 @@ func (h *history) snapshot(read lists, earlier *decide.Snapshot) *decide.Snapsho
 	if s.Gone {
 		s.Policy = &config.RolloutPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
 	}
+	s.SetRuns(read.runs)
 	if h.group != nil && s.InGroup() {
 		s.Neighbours = h.group.seenBy(h)
 	}
@@ -140,6 +141,8 @@ func (h *history) Forget(types.NamespacedName) { h.judging = false }
 func (h *history) Follow(_ types.NamespacedName, uid types.UID, question evidence.Request) evidence.Result {
 	h.judging = !question.Promoted || h.now.Before(h.blipUntil.Add(tick))
 	switch {
+	case question.Survey:
+		return evidence.Result{Verdict: evidence.Prepared, Limit: h.firstContact, Rate: 10, Survey: &config.Survey{Own: config.Sighting{Requests: 100}, ErrorsVisible: true}}
 	case question.Step == 0:
 		return evidence.Result{Verdict: evidence.Prepared, Limit: h.firstContact}
 	case question.Promoted && (h.qualityOf(*h.policy.Status.Accepted) == failing || h.now.Before(h.blipUntil)):

@@ -28,12 +28,13 @@ const (
 
 // tally counts what happened in histories.
 type tally struct {
-	histories, runs, promotions, rollbacks, takenBack, suspicions, alerted, decisions, writes, staleReads, crashes, failures int
+	histories, runs, rehearsals, promotions, rollbacks, takenBack, suspicions, alerted, decisions, writes, staleReads, crashes, failures int
 }
 
 func (t *tally) add(u tally) {
 	t.histories += u.histories
 	t.runs += u.runs
+	t.rehearsals += u.rehearsals
 	t.promotions += u.promotions
 	t.rollbacks += u.rollbacks
 	t.takenBack += u.takenBack
@@ -66,7 +67,7 @@ func TestGroupHistories(t *testing.T) { liveAll(t, *groupHistories, liveInGroup)
 // life lives one history. If told, it notes what happens.
 type life func(seed uint64, told bool) *history
 
-func liveAll(t *testing.T, histories uint64, live life) {
+func liveAll(t *testing.T, histories uint64, live life) tally {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // Next to nothing stays alive.
 	var (
 		taken   atomic.Uint64
@@ -101,6 +102,7 @@ func liveAll(t *testing.T, histories uint64, live life) {
 	}
 	workers.Wait()
 	t.Logf("in %s: %s", time.Since(began).Round(time.Second), total)
+	return total
 }
 
 // story lives a history again, and this time notes what happens.

@@ -30,7 +30,7 @@ func quality(image string) byte                { return image[len(image)-1] }
 func imageOf(t *corev1.PodTemplateSpec) string { return t.Spec.Containers[0].Image }
 
 func (h *history) runUser() {
-	if !h.faulty || h.usersAway || h.policy == nil || h.policy.DeletionTimestamp != nil {
+	if !h.faulty || h.usersAway || h.policy == nil || h.policy.DeletionTimestamp != nil || h.rehearse() {
 		return
 	}
 	switch n := h.random.IntN(100); {
@@ -147,7 +147,7 @@ func (h *history) command() {
 		return
 	}
 	run := h.runs[len(h.runs)-1]
-	open := run.Status.Verdict == nil
+	open := run.Status.Verdict == nil && !isRehearsal(run)
 	switch n := h.random.IntN(13); {
 	case n == 0:
 		h.log("user: delete the run")

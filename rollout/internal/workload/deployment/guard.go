@@ -27,9 +27,9 @@ func (d *Driver) Attach() change.Set {
 	return change.Set{Pending: true, Writes: []change.Write{{Verb: change.Attach, Object: after, Before: d.dep, Why: "guard it"}}}
 }
 
-// Detach implements machine.Guard.
+// Detach implements machine.Guard. A temporary policy held a template only until its rehearsal was out of the way.
 func (d *Driver) Detach() change.Set {
-	if d.Guarded() && d.TemplateAccepted() {
+	if d.Guarded() && (d.TemplateAccepted() || d.Temporary()) {
 		if resume := d.Resume(); resume.Pending {
 			return resume
 		}

@@ -46,6 +46,9 @@ func (d *Driver) observeDeployment(f *machine.WorkloadFacts) {
 	if f.Paused {
 		f.Wanted = new(NewRevision(dep))
 	}
+	if f.Guarded && f.Accepted && d.RehearsalWanted() {
+		f.Twin = d.twin()
+	}
 	if !f.Guarded || !f.Accepted {
 		if running := d.running(); running != nil {
 			f.Running = new(RevisionOf(running))

@@ -12,8 +12,8 @@ import (
 // The closed loop's times, in seconds. The first three are a policy's defaults.
 const (
 	settle, stepLength, keepPrevious = 5.0, 60.0, 120.0
-	// lag is how long the controller and the gateway take to act on a verdict.
-	lag = 0.5
+	// usualLag is how long the controller and the gateway take to act on a verdict.
+	usualLag = 0.5
 	// pastLength is how much of stable's past is read, and pastInterval the shortest interval at which Prometheus has it.
 	pastLength, pastInterval = 300.0, 15.0
 	// giveUp ends a release whose steps are not over, as a person would.
@@ -25,14 +25,16 @@ const (
 // Perch is the real analysis under a policy without criteria, with counts at the given interval. As the controller does, it takes
 // the default steps, limits and withdraws traffic, and watches the promoted version until the release is ten minutes old.
 func Perch(policy analysis.Policy, interval time.Duration) Rule {
-	return func(r *Release) Outcome {
-		l := newLoop(r, policy, interval)
-		l.begin(policy)
-		for l.now < giveUp && !l.over() {
-			l.scrape()
-		}
-		return l.Outcome
+	return func(r *Release) Outcome { return newLoop(r, policy, interval).finish(policy) }
+}
+
+// finish takes the release from its start to its end.
+func (l *loop) finish(policy analysis.Policy) Outcome {
+	l.begin(policy)
+	for l.now < giveUp && !l.over() {
+		l.scrape()
 	}
+	return l.Outcome
 }
 
 // loop is one release under the controller.
@@ -42,7 +44,9 @@ type loop struct {
 	run      *analysis.Run
 	dice     random
 	interval time.Duration
-	// shares are those of the steps, and step is the current one's index.
+	lag      float64
+	// shares are those of the steps: the default ones, unless they are set before begin.
+	// step is the current one's index.
 	shares []float64
 	step   int
 	// now is the end of the last scrape. Scrapes that began before cleanFrom are not counted.
@@ -62,7 +66,7 @@ func newLoop(r *Release, policy analysis.Policy, interval time.Duration) *loop {
 	if err != nil {
 		panic(err)
 	}
-	return &loop{Release: r, run: run, interval: interval, dice: random{rand.New(rand.NewPCG(r.seed, uint64(interval)))}}
+	return &loop{Release: r, run: run, interval: interval, lag: usualLag, dice: random{rand.New(rand.NewPCG(r.seed, uint64(interval)))}}
 }
 
 // requests adds those between two times to a scrape, and counts the candidate's failures.
@@ -87,14 +91,15 @@ func (l *loop) begin(policy analysis.Policy) {
 		}
 		l.run.Remember(s)
 	}
-	l.shares, l.cleanFrom = []float64{1}, math.Inf(-1)
-	if l.share < 1 {
+	if l.cleanFrom = math.Inf(-1); l.share == 1 {
+		l.shares = []float64{1}
+	} else if len(l.shares) == 0 {
 		l.shares = steps.DefaultWeights(l.run.Rate(), int32(policy.MinRequests))
 		for i := range l.shares {
 			l.shares[i] /= 100
 		}
 	}
-	l.beginStep(-lag, false)
+	l.beginStep(-l.lag, false)
 }
 
 func (l *loop) over() bool {
@@ -110,7 +115,7 @@ func (l *loop) beginStep(at float64, again bool) {
 	}
 	grows := !again && pods(share) > had
 	if grows {
-		l.wanted.newest, l.wanted.oldSince, l.wanted.newSince = 1-had/pods(share), l.wanted.newSince, at+lag
+		l.wanted.newest, l.wanted.oldSince, l.wanted.newSince = 1-had/pods(share), l.wanted.newSince, at+l.lag
 	}
 	if again || share == 1 {
 		l.cleanFrom = at // That scrape may have the requests of both versions under one Service.
@@ -130,10 +135,10 @@ func (l *loop) limit() float64 {
 }
 
 func (l *loop) shift(at, limit float64) {
-	if l.wanted.share, l.changesAt = l.shares[l.step], at+lag; limit > 0 {
+	if l.wanted.share, l.changesAt = l.shares[l.step], at+l.lag; limit > 0 {
 		l.wanted.share = limit
 	}
-	l.routing = analysis.Routing{Routed: timeAt(at + lag), Limit: limit}
+	l.routing = analysis.Routing{Routed: timeAt(at + l.lag), Limit: limit}
 	l.run.Route(l.routing)
 }
 
@@ -154,10 +159,10 @@ func (l *loop) scrape() {
 	switch suspected := l.run.Suspects(); {
 	case l.RolledBack, suspected && l.promoted:
 		l.Alerted = !l.RolledBack
-		l.requests(to, to+lag, &s)
+		l.requests(to, to+l.lag, &s)
 	case suspected && !withdrawn:
-		l.Withdrawn, l.wanted.share, l.changesAt = true, 0, to+lag
-		l.routing.Withdrawn, l.routing.Restored = s.End, timeAt(to+lag+settle)
+		l.Withdrawn, l.wanted.share, l.changesAt = true, 0, to+l.lag
+		l.routing.Withdrawn, l.routing.Restored = s.End, timeAt(to+l.lag+settle)
 		l.run.Route(l.routing)
 	case suspected:
 		if l.verdict() == analysis.Cleared {
