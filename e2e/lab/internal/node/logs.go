@@ -94,7 +94,7 @@ func (n *Node) findWorker(namespace, name string) *worker {
 	return nil
 }
 
-// kubeletHandler serves what the API server asks of a kubelet for pods/log.
+// kubeletHandler serves what the API server asks of a kubelet for pods/log and pods/portforward.
 func (n *Node) kubeletHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /containerLogs/{namespace}/{pod}/{container}", func(rw http.ResponseWriter, r *http.Request) {
@@ -111,6 +111,7 @@ func (n *Node) kubeletHandler() http.Handler {
 		rw.Header().Set("Content-Type", "text/plain")
 		log.stream(rw, r)
 	})
+	mux.HandleFunc("/portForward/{namespace}/{pod}", n.portForward)
 	return mux
 }
 
