@@ -128,10 +128,11 @@ generate:
 bench-analysis:
 	go run ./e2e/bench/analysis -docs docs
 
-# dist writes DIST/OS-ARCH/perch for each of PLATFORMS, and for Linux an image archive beside it.
+# dist writes DIST/OS-ARCH/perch for each of PLATFORMS, for Linux an image archive beside it, and the chart as DIST/perch-VERSION.tgz.
 DIST ?= dist
 PLATFORMS ?= $(sort $(shell go env GOOS)/$(shell go env GOARCH) linux/$(shell go env GOARCH))
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
+CHART_VERSION = $(shell sed -n 's/^version: //p' deploy/chart/Chart.yaml)
 # The image has no C library.
 DIST_BUILD ?= CGO_ENABLED=0 go build -trimpath
 
@@ -143,6 +144,7 @@ dist:
 		for name in kubectl-perch kubectl_complete-perch; do ln -sf perch$$exe "$$dir/$$name$$exe"; done; \
 		if [ $$os = linux ]; then go -C tools run ./image -binary "$$dir/perch" -arch $$arch -version $(VERSION) -o "$$dir/perch-image.tar"; fi; \
 	done
+	go -C tools run ./chart -dir ../deploy/chart -name perch -o "$(abspath $(DIST))/perch-$(CHART_VERSION).tgz"
 
 # These three run one part of test-full each.
 .PHONY: test-upgrade test-alertmanager test-browser
