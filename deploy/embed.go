@@ -3,7 +3,7 @@ package deploy
 
 import "embed"
 
-// CRDs contains the definition of each of Perch's kinds, as chart/crds/*.yaml.
+// Chart contains the Helm chart in the folder chart, with the definition of each of Perch's kinds as chart/crds/*.yaml.
 //
-//go:embed chart/crds/*.yaml
-var CRDs embed.FS
+//go:embed all:chart
+var Chart embed.FS

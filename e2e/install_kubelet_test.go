@@ -26,10 +26,12 @@ const unpullable = "test-nopull"
 
 // A kubelet runs the chart's pods as processes of the real program, each with its pod's arguments, address and
 // ServiceAccount, and reports on them from their real probes and exit codes. It also does kube-proxy's part for the
-// webhooks' Service. It has no containers, so it enforces no security context and mounts nothing.
+// webhooks' Service. It has no containers, so it enforces no security context and mounts no volume.
 type kubelet struct {
 	s       *scenario
 	running sync.WaitGroup
+	// hosts is a file that the pods see as /etc/hosts, or empty.
+	hosts string
 
 	mu   sync.Mutex
 	pods map[types.UID]*podProcess
@@ -46,8 +48,16 @@ type podProcess struct {
 	ready, deleted, crashed bool
 }
 
-func startKubelet(s *scenario) *kubelet {
+// startKubelet stands in for cluster DNS too, for the Services that it is given.
+func startKubelet(s *scenario, named ...*corev1.Service) *kubelet {
 	k := &kubelet{s: s, pods: map[types.UID]*podProcess{}}
+	if len(named) > 0 {
+		var hosts strings.Builder
+		for _, service := range named {
+			fmt.Fprintf(&hosts, "%s %s.%s.svc\n", service.Spec.ClusterIP, service.Name, service.Namespace)
+		}
+		k.hosts = filepath.Join(s.folder(files{"hosts": hosts.String()}), "hosts")
+	}
 	k.running.Go(func() { wait.UntilWithContext(s.ctx, k.sync, 150*time.Millisecond) })
 	k.running.Go(func() { k.proxy(s.ctx) })
 	s.Cleanup(func() {
@@ -122,6 +132,11 @@ func (k *kubelet) start(ctx context.Context, pod corev1.Pod) error {
 	if pod.Spec.RestartPolicy == corev1.RestartPolicyNever {
 		p.exitFile = filepath.Join(dir, "exit")
 		command.Path, command.Args = "/bin/sh", append([]string{"-c", `"$@"; echo $? > "$0"`, p.exitFile, k.s.cluster.Binary}, command.Args...)
+	}
+	if k.hosts != "" {
+		// Only this process sees the mount.
+		mounted := []string{"unshare", "--map-root-user", "--mount", "/bin/sh", "-c", `mount --bind "$0" /etc/hosts && exec "$@"`, k.hosts, command.Path}
+		command.Path, command.Args = "/usr/bin/env", append(mounted, command.Args...)
 	}
 	if p.Process, err = k.s.cluster.Run(command); err == nil {
 		k.pods[pod.UID] = p

@@ -20,7 +20,7 @@ import (
 // checkCRDs stops a controller that is newer than the cluster's CRDs, which Helm does not upgrade. The API server would
 // drop the new fields of each status silently. In a rolling upgrade, the old replicas go on working meanwhile.
 func checkCRDs(ctx context.Context, live client.Reader) error {
-	const fix = "run `kubectl apply --server-side --force-conflicts -f deploy/chart/crds`"
+	const fix = "run `perch install`, or `kubectl apply --server-side --force-conflicts -f deploy/chart/crds`"
 	all, err := crds.All()
 	if err != nil {
 		return err

@@ -90,11 +90,15 @@ func newUninstallCommand() *cobra.Command {
 		Short: "Stop the controller, remove its webhooks and detach every policy",
 		Long: `Stop the controller, remove its webhooks and detach every policy, in all namespaces.
 
-helm uninstall runs this first. Run it yourself if you remove Perch in another way. It refuses
-while a workload is held, restarts none of your pods, and keeps the policies and their history.`,
+It refuses while a workload is held, restarts none of your pods, and keeps the policies and their history.
+helm uninstall runs this first. With --delete-release, it needs no Helm to remove the rest of what perch install made.`,
+		Example: "  perch uninstall --delete-release",
 	}
+	var removal install.Removal
+	cmd.Flags().BoolVar(&removal.Release, "delete-release", false, "Then delete the Helm release with its objects and values, as helm uninstall does")
+	cmd.Flags().BoolVar(&removal.CRDs, "delete-crds", false, "Then delete the release and the CRDs, and with them every policy, run, channel, Delivery and pipeline")
 	onInstallation(cmd, func(ctx context.Context, perch *install.Installation, _ string) error {
-		return perch.Uninstall(ctx)
+		return perch.Remove(ctx, removal)
 	}).addTimeout(cmd, 4*time.Minute, "it to finish")
 	clusterWide(cmd)
 	return cmd

@@ -59,7 +59,7 @@ func newRootCommand() *cobra.Command {
 		root.AddCommand(cmd)
 	}
 	root.AddGroup(&cobra.Group{ID: "installation", Title: "Look after Perch itself:"})
-	for _, cmd := range []*cobra.Command{newDoctorCommand(), newClusterCommand(), newHostCommand(), newDetachCommand(), newUninstallCommand()} {
+	for _, cmd := range []*cobra.Command{newInstallCommand(), newDoctorCommand(), newClusterCommand(), newHostCommand(), newDetachCommand(), newUninstallCommand()} {
 		cmd.GroupID = "installation"
 		root.AddCommand(cmd)
 	}

@@ -11,6 +11,7 @@ image:
 
 # The spec of the MetricSource named "default", which policies use unless they name another. Empty creates none.
 #   metricSource: {address: "http://prometheus.monitoring:9090", preset: traefik}
+# perch install fills in what is missing, unless this is null.
 metricSource: {}
 
 # Names this cluster in alerts.

@@ -15,13 +15,13 @@ import (
 
 // All returns the definitions, in order of file name. Callers share them.
 var All = sync.OnceValues(func() ([]apiextensionsv1.CustomResourceDefinition, error) {
-	files, err := fs.Glob(deploy.CRDs, "chart/crds/*.yaml")
+	files, err := fs.Glob(deploy.Chart, "chart/crds/*.yaml")
 	if err != nil {
 		return nil, err
 	}
 	all := make([]apiextensionsv1.CustomResourceDefinition, len(files))
 	for i, file := range files {
-		text, err := deploy.CRDs.ReadFile(file)
+		text, err := deploy.Chart.ReadFile(file)
 		if err != nil {
 			return nil, err
 		}

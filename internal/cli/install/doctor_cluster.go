@@ -23,7 +23,7 @@ import (
 	"github.com/perch-delivery/perch/internal/kube/keys"
 )
 
-const applyCRDs = "helm show crds CHART | kubectl apply --server-side --force-conflicts -f -"
+const applyCRDs = "perch install, or else: helm show crds CHART | kubectl apply --server-side --force-conflicts -f -"
 
 func (c *checker) kubernetes(context.Context) error {
 	server, err := discovery.NewDiscoveryClientForConfig(c.cluster)
@@ -58,7 +58,7 @@ func (c *checker) crds(ctx context.Context) error {
 		case apierrors.IsNotFound(err) && want.Name == deliveryCRD:
 			continue // Only the delivery controller needs it, and that has a check of its own.
 		case apierrors.IsNotFound(err):
-			return fmt.Errorf("the cluster lacks %s: install Perch's chart, or run: %s", want.Name, applyCRDs)
+			return fmt.Errorf("the cluster lacks %s. Run: %s", want.Name, applyCRDs)
 		case err != nil:
 			return err
 		}

@@ -1,4 +1,4 @@
-// Package install checks an installation of Perch, and removes it. None of it needs a running controller.
+// Package install makes an installation of Perch, checks it and removes it. None of it needs a running controller.
 package install
 
 import (
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/keys"
@@ -29,7 +31,11 @@ import (
 	"github.com/perch-delivery/perch/internal/text/plain"
 )
 
+// DefaultNamespace is where Perch is installed unless the user names another.
+const DefaultNamespace = "perch-system"
+
 const (
+	nameLabel    = "app.kubernetes.io/name"
 	pollInterval = 200 * time.Millisecond
 	// deliveryController names its Deployment, its lease and its admission policy.
 	deliveryController = keys.Installation + "-delivery"
@@ -52,7 +58,7 @@ type Installation struct {
 // Connect finds the installation in the given namespace or, if that is empty, wherever the controller's lease is. Progress goes to out.
 func Connect(ctx context.Context, cluster *rest.Config, namespace string, out io.Writer) (*Installation, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), config.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), config.AddToScheme(scheme), apiextensionsv1.AddToScheme(scheme), gatewayv1.Install(scheme)); err != nil {
 		return nil, err
 	}
 	cluster = rest.CopyConfig(cluster)
@@ -85,12 +91,26 @@ func findNamespace(ctx context.Context, c client.Client) (string, error) {
 	}
 	switch found := leases.Items; len(found) {
 	case 0:
-		return "perch-system", nil
+		// A controller that never started, or that perch uninstall has stopped, has no lease.
+		deployed, err := findControllers(ctx, c)
+		if len(deployed) == 1 {
+			return deployed[0].Namespace, nil
+		} else if err != nil && !apierrors.IsForbidden(err) {
+			return "", err
+		}
+		return DefaultNamespace, nil
 	case 1:
 		return found[0].Namespace, nil
 	default:
 		return "", fmt.Errorf("a controller has run in both namespace %s and namespace %s: choose with --controller-namespace", found[0].Namespace, found[1].Namespace)
 	}
+}
+
+// findControllers lists the chart's Deployments of the controller: one for each shard.
+func findControllers(ctx context.Context, c client.Client) ([]appsv1.Deployment, error) {
+	var found appsv1.DeploymentList
+	err := c.List(ctx, &found, client.MatchingFields{"metadata.name": keys.Installation}, client.MatchingLabels{nameLabel: keys.Installation})
+	return found.Items, err
 }
 
 func (i *Installation) say(format string, args ...any) {

@@ -70,7 +70,7 @@ func (i *Installation) Uninstall(ctx context.Context) (err error) {
 		i.say("This shard is stopped, its webhooks are removed, and its workloads are no longer guarded. The other shards go on.")
 		return nil
 	}
-	i.say("The controller is stopped, its webhooks are removed, and no workload is guarded. The CRDs, policies and history are kept.")
+	i.say("The controller is stopped, its webhooks are removed, and no workload is guarded.")
 	return nil
 }
 
