@@ -84,6 +84,8 @@ func (r *sourceReconciler) probe(ctx context.Context, s *config.MetricSource, fa
 	case err != nil:
 		reason, message := explain(s.Name, err)
 		return metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: message}
+	case !found && len(s.Spec.Targets) > 0:
+		return metav1.Condition{Status: metav1.ConditionTrue, Reason: "NoSeries", Message: "Prometheus has no series that " + what + ". Runs read the listed targets, but stable's past is unknown until it scrapes them too"}
 	case !found && len(fitting) > 0:
 		return metav1.Condition{Status: metav1.ConditionTrue, Reason: "NoSeries", Message: "Prometheus answers, but has no series that " + what + ". It has those of " +
 			strings.Join(fitting, " and ") + ": set spec.preset to " + fitting[0] + ", unless its own are yet to be scraped or to have a request"}
