@@ -72,6 +72,10 @@ func TestSigningInLeadsBackToThePageAndSigningOutEndsTheSession(t *testing.T) {
 	if got := withCopy(); got.status != http.StatusUnauthorized {
 		t.Errorf("a copy of the cookie still gets %d after signing out", got.status)
 	}
+	// A live page would answer 401 by signing in again.
+	if got := ask(t, browser, "GET", home, "Sec-Fetch-Dest: empty"); got.status != http.StatusForbidden || !strings.Contains(got.body, "You are signed out") {
+		t.Errorf("another tab gets %d after signing out: %s", got.status, got.body)
+	}
 }
 
 func TestASessionEnds(t *testing.T) {

@@ -32,7 +32,12 @@ type Change struct {
 func (c Change) String() string { return c.summary }
 
 // ChangeOf says what a run replaces with what.
-func ChangeOf(run *config.RolloutRun) Change { return Between(run.Spec.Stable, run.Spec.Candidate) }
+func ChangeOf(run *config.RolloutRun) Change {
+	if version := Version(run.Spec.Stable); run.Spec.Rehearsal != nil {
+		return Change{Stable: version, Candidate: "a copy of " + version, summary: "a rehearsal of " + version}
+	}
+	return Between(run.Spec.Stable, run.Spec.Candidate)
+}
 
 // Between names two versions by the images that differ, so that a sidecar's is left out. If none does, it names them by their templates.
 func Between(stable, candidate config.Revision) Change {

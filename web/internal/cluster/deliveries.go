@@ -4,66 +4,69 @@ import (
 	"context"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/keys"
 	"github.com/perch-delivery/perch/internal/kube/workloads"
-	"github.com/perch-delivery/perch/internal/ops"
 )
-
-const deliveryKind = "Delivery"
-
-// scopes is readable for a kind that the cluster may lack. It then has none anywhere.
-func (v *Viewer) scopes(ctx context.Context, kind string) ([]string, error) {
-	return remember(v, kind+" namespaces", func() ([]string, error) {
-		scopes, err := v.readable(ctx, kind)
-		if ops.IsUnlistable(err) {
-			return []string{""}, nil
-		}
-		return scopes, err
-	})
-}
 
 // SeesDeliveries reports whether the person may list a Delivery that exists.
 func (v *Viewer) SeesDeliveries(ctx context.Context) (bool, error) {
-	return remember(v, "any delivery", func() (bool, error) {
-		scopes, err := v.scopes(ctx, deliveryKind)
-		for _, scope := range scopes {
-			if names, err := v.names(ctx, deliveryKind, client.InNamespace(scope), client.Limit(1)); len(names) > 0 || err != nil && !ops.IsUnlistable(err) {
-				return len(names) > 0, err
-			}
-		}
-		return false, err
+	return remember(v, "any delivery", namespacesTTL, func() (bool, error) {
+		some, _, err := listIn(ctx, v, deliveryKind, Scope{}, func(namespace string) ([]metav1.PartialObjectMetadata, error) {
+			return v.names(ctx, deliveryKind, client.InNamespace(namespace), client.Limit(1))
+		})
+		return len(some) > 0, unlessUnlistable(err)
 	})
 }
 
-// Deliveries reads one namespace, or without one every namespace that the person may read. partial says that some were left out.
-func (v *Viewer) Deliveries(ctx context.Context, namespace string) (all []config.Delivery, partial bool, err error) {
-	scopes := []string{namespace}
-	if namespace == "" {
-		if scopes, err = v.scopes(ctx, deliveryKind); err != nil {
-			return nil, false, err
-		}
-	}
-	for _, scope := range scopes {
+// Deliveries lists the Deliveries of a scope. partial says that the person's rights may hide some.
+func (v *Viewer) Deliveries(ctx context.Context, scope Scope) (all []config.Delivery, partial bool, err error) {
+	all, partial, err = listIn(ctx, v, deliveryKind, scope, func(namespace string) ([]config.Delivery, error) {
 		var list config.DeliveryList
-		if err := v.objects.List(ctx, &list, client.InNamespace(scope)); err != nil && (namespace != "" || !ops.IsUnlistable(err)) {
-			return nil, false, err
-		}
-		all = append(all, list.Items...)
+		err := v.objects.List(ctx, &list, client.InNamespace(namespace))
+		return list.Items, err
+	})
+	if scope.Namespace == "" {
+		err = unlessUnlistable(err) // A cluster that lacks the kind has none.
 	}
-	return all, !slices.Equal(scopes, []string{namespace}), nil
+	return all, partial, err
 }
 
-// Delivered is a Delivery, with the policies and runs of its workloads, as far as the person may read them.
+// Awaited reads the policies and runs that Deliveries may be waiting for, as far as the person may.
+func (v *Viewer) Awaited(ctx context.Context, deliveries []config.Delivery) (all Listing, err error) {
+	namespaces := sets.New[string]()
+	for _, d := range deliveries {
+		for _, r := range d.Status.Resources {
+			if r.Health == config.HealthProgressing && isWorkload(r.ObjectRef) {
+				namespaces.Insert(r.Namespace)
+			}
+		}
+	}
+	for namespace := range namespaces {
+		l, err := v.List(ctx, Scope{Namespace: namespace})
+		if unlessUnlistable(err) != nil {
+			return all, err
+		}
+		all.Policies, all.Runs = append(all.Policies, l.Policies...), append(all.Runs, l.Runs...)
+	}
+	return all, nil
+}
+
+func isWorkload(ref config.ObjectRef) bool {
+	return workloads.Is(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind())
+}
+
+// Delivered is a Delivery, with the policies and all the runs of its workloads, as far as the person may read them.
 type Delivered struct {
 	Delivery *config.Delivery
-	Policies []config.RolloutPolicy
-	Runs     []config.RolloutRun
+	Listing
 }
 
 // Delivery reads one Delivery.
@@ -74,12 +77,12 @@ func (v *Viewer) Delivery(ctx context.Context, namespace, name string) (Delivere
 	}
 	delivered := map[string][]config.Workload{}
 	for _, r := range d.Delivery.Status.Resources {
-		if workloads.Is(schema.FromAPIVersionAndKind(r.APIVersion, r.Kind).GroupKind()) {
+		if isWorkload(r.ObjectRef) {
 			delivered[r.Namespace] = append(delivered[r.Namespace], config.Workload{Kind: r.Kind, Name: r.Name})
 		}
 	}
 	for namespace, refs := range delivered {
-		if err := v.addPoliciesAndRuns(ctx, &d, namespace, refs); err != nil && !ops.IsUnlistable(err) {
+		if err := v.addPoliciesAndRuns(ctx, &d, namespace, refs); unlessUnlistable(err) != nil {
 			return d, err
 		}
 	}

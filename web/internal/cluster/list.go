@@ -2,156 +2,120 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
-	"maps"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/internal/kube/keys"
+	"github.com/perch-delivery/perch/internal/ops/describe"
 )
 
-// Record is a run in brief.
-type Record struct {
-	Namespace, Name, Policy string
-	Started                 time.Time
-	Phase                   config.Phase
-	// Image is the candidate's first.
-	Image, Why string
-}
-
-// Listing is what a person may see of the policies and their runs.
+// Listing is what a person may see of some policies and their runs.
 type Listing struct {
 	Policies []config.RolloutPolicy
 	// Records are newest first.
 	Records []Record
-	// Partial says that the person may not list every namespace's policies.
-	Partial bool
+	// Runs are whole runs, among them all that are under way.
+	Runs []config.RolloutRun
+	// PartialPolicies and PartialRecords say that the person's rights may hide some.
+	PartialPolicies, PartialRecords bool
 }
 
-// List reads one namespace, or without one every namespace that the person may read.
-func (v *Viewer) List(ctx context.Context, namespace string) (Listing, error) {
-	scopes := []string{namespace}
-	if namespace == "" {
-		var err error
-		if scopes, err = remember(v, "namespaces", func() ([]string, error) { return v.readable(ctx, "RolloutPolicy") }); err != nil {
-			return Listing{}, err
+// Policy returns the policy of that name, or nil.
+func (l Listing) Policy(namespace, name string) *config.RolloutPolicy {
+	for i := range l.Policies {
+		if policy := &l.Policies[i]; policy.Name == name && policy.Namespace == namespace {
+			return policy
 		}
 	}
-	listing := Listing{Partial: !slices.Equal(scopes, []string{namespace})}
-	for _, scope := range scopes {
-		var policies config.RolloutPolicyList
-		if err := v.objects.List(ctx, &policies, client.InNamespace(scope)); apierrors.IsForbidden(err) && namespace == "" {
-			listing.Partial = true // The right was lost just now.
-			continue
-		} else if err != nil {
-			return Listing{}, err
-		}
-		records, err := v.Records(ctx, scope, "")
-		if err != nil && !apierrors.IsForbidden(err) {
-			return Listing{}, err
-		}
-		listing.Policies, listing.Records = append(listing.Policies, policies.Items...), append(listing.Records, records...)
-	}
-	slices.SortStableFunc(listing.Records, newestFirst)
-	return listing, nil
+	return nil
 }
 
-// readable returns the namespaces in which the person may list a kind, where "" is all of them.
-func (v *Viewer) readable(ctx context.Context, kind string) ([]string, error) {
-	if _, err := v.names(ctx, kind, client.Limit(1)); !apierrors.IsForbidden(err) {
-		return []string{""}, err
+// Active returns a policy's run that is under way, or nil.
+func (l Listing) Active(namespace, policy string) *config.RolloutRun {
+	for i := range l.Runs {
+		if run := &l.Runs[i]; run.Spec.PolicyName == policy && run.Namespace == namespace && !run.Status.Phase.Ended() {
+			return run
+		}
 	}
-	candidates, err := v.own.namespaces(ctx, kind)
+	return nil
+}
+
+// List reads the policies and runs of a scope. The right to list either kind is enough.
+func (v *Viewer) List(ctx context.Context, scope Scope) (l Listing, err error) {
+	var policiesErr error
+	l.Policies, l.PartialPolicies, policiesErr = listIn(ctx, v, policyKind, scope, func(namespace string) ([]config.RolloutPolicy, error) {
+		var list config.RolloutPolicyList
+		err := v.objects.List(ctx, &list, client.InNamespace(namespace))
+		return list.Items, err
+	})
+	if policiesErr != nil && !apierrors.IsForbidden(policiesErr) {
+		return Listing{}, policiesErr
+	}
+	if err := v.addRuns(ctx, &l, scope, ""); err != nil {
+		return Listing{}, err
+	}
+	if policiesErr != nil && l.PartialRecords {
+		return Listing{}, policiesErr
+	}
+	return l, nil
+}
+
+// Service reads one policy with its runs.
+func (v *Viewer) Service(ctx context.Context, namespace, name string) (Listing, error) {
+	policy, err := v.Policy(ctx, namespace, name)
 	if err != nil {
-		return nil, err
+		return Listing{}, err
 	}
-	var probes errgroup.Group
-	probes.SetLimit(8)
-	for i, namespace := range candidates {
-		probes.Go(func() error {
-			_, err := v.names(ctx, kind, client.InNamespace(namespace), client.Limit(1))
-			if apierrors.IsForbidden(err) {
-				candidates[i], err = "", nil
+	l := Listing{Policies: []config.RolloutPolicy{*policy}}
+	err = v.addRuns(ctx, &l, Scope{Namespace: namespace}, name)
+	return l, err
+}
+
+// Group reads the namespace of a run that waits for other members of its group. For any other run, or nil, it reads nothing.
+func (v *Viewer) Group(ctx context.Context, run *config.RolloutRun) (Listing, error) {
+	if run == nil || !describe.WaitsForGroup(run) {
+		return Listing{}, nil
+	}
+	l, err := v.List(ctx, Scope{Namespace: run.Namespace})
+	return l, unlessUnlistable(err)
+}
+
+// addRuns adds the runs of one policy, or without a name of all, as far as the person may read them.
+func (v *Viewer) addRuns(ctx context.Context, l *Listing, scope Scope, policy string) (err error) {
+	l.Records, l.PartialRecords, err = listIn(ctx, v, runKind, scope, func(namespace string) ([]Record, error) { return v.records(ctx, namespace, policy) })
+	if err != nil && !apierrors.IsForbidden(err) {
+		return err
+	}
+	slices.SortStableFunc(l.Records, func(a, b Record) int { return b.Started.Compare(a.Started) })
+	l.Runs, err = v.wholeRuns(ctx, slices.DeleteFunc(slices.Clone(l.Records), func(r Record) bool { return r.Phase.Ended() }))
+	return err
+}
+
+// wholeRuns leaves out the runs that are gone by now, or that the person may only list.
+func (v *Viewer) wholeRuns(ctx context.Context, records []Record) ([]config.RolloutRun, error) {
+	runs := make([]config.RolloutRun, len(records))
+	var reads errgroup.Group
+	reads.SetLimit(parallelReads)
+	for i, record := range records {
+		reads.Go(func() error {
+			run, err := Optional(v.Run(ctx, record.Namespace, record.Name))
+			if run != nil {
+				runs[i] = *run
 			}
 			return err
 		})
 	}
-	err = probes.Wait()
-	return slices.DeleteFunc(candidates, func(namespace string) bool { return namespace == "" }), err
+	err := reads.Wait()
+	return slices.DeleteFunc(runs, func(run config.RolloutRun) bool { return run.Name == "" }), err
 }
 
-// namespaces returns the namespaces that may have objects of a kind, as far as the viewer's rights can tell.
-func (v *Viewer) namespaces(ctx context.Context, kind string) ([]string, error) {
-	found := map[string]bool{}
-	objects, err := v.names(ctx, kind)
-	for _, obj := range objects {
-		found[obj.Namespace] = true
-	}
-	if !apierrors.IsForbidden(err) {
-		return slices.Sorted(maps.Keys(found)), err
-	}
-	all, err := v.clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{})
-	if apierrors.IsForbidden(err) {
-		return []string{v.namespace}, nil
-	} else if err != nil {
-		return nil, err
-	}
-	for _, namespace := range all.Items {
-		found[namespace.Name] = true
-	}
-	return slices.Sorted(maps.Keys(found)), nil
-}
-
-func (v *Viewer) names(ctx context.Context, kind string, options ...client.ListOption) ([]metav1.PartialObjectMetadata, error) {
-	var list metav1.PartialObjectMetadataList
-	list.SetGroupVersionKind(config.GroupVersion.WithKind(kind + "List"))
-	err := v.objects.List(ctx, &list, options...)
-	return list.Items, err
-}
-
-// Records lists the runs of one policy, or without a name of all policies, newest first. It asks for the
-// table that kubectl prints, since a whole run contains two pod templates and a timeline.
-func (v *Viewer) Records(ctx context.Context, namespace, policy string) ([]Record, error) {
-	selector := keys.Policy
-	if policy != "" {
-		selector += "=" + policy
-	}
-	result := v.clientset.Discovery().RESTClient().Get().AbsPath("/apis", config.GroupVersion.String()).
-		NamespaceIfScoped(namespace, namespace != "").Resource("rolloutruns").Param("labelSelector", selector).
-		SetHeader("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1").Do(ctx)
-	body, err := result.Raw()
+// Optional gives nil for an object that does not exist, or that the person may not read.
+func Optional[T any](obj *T, err error) (*T, error) {
 	if err != nil {
-		return nil, result.Error()
+		return nil, unlessUnlistable(err)
 	}
-	var table struct {
-		ColumnDefinitions []metav1.TableColumnDefinition
-		Rows              []struct {
-			Cells  []any
-			Object metav1.PartialObjectMetadata
-		}
-	}
-	if err := json.Unmarshal(body, &table); err != nil {
-		return nil, err
-	}
-	records := make([]Record, len(table.Rows))
-	for i, row := range table.Rows {
-		cells := map[string]string{}
-		for j, column := range table.ColumnDefinitions {
-			cells[column.Name], _ = row.Cells[j].(string)
-		}
-		records[i] = Record{
-			Namespace: row.Object.Namespace, Name: row.Object.Name, Policy: row.Object.Labels[keys.Policy], Started: row.Object.CreationTimestamp.Time,
-			Phase: config.Phase(cells["Phase"]), Image: cells["Candidate"], Why: cells["Why"],
-		}
-	}
-	slices.SortStableFunc(records, newestFirst)
-	return records, nil
+	return obj, nil
 }
-
-func newestFirst(a, b Record) int { return b.Started.Compare(a.Started) }

@@ -13,22 +13,14 @@ import (
 	"github.com/perch-delivery/perch/internal/ops"
 )
 
-// Pipelines reads one namespace, or without one every namespace. It leaves out those that the person may not list.
-func (v *Viewer) Pipelines(ctx context.Context, namespace string) (all []config.Pipeline, err error) {
-	scopes := []string{namespace}
-	if namespace == "" {
-		if scopes, err = v.scopes(ctx, "Pipeline"); err != nil {
-			return nil, err
-		}
-	}
-	for _, scope := range scopes {
+// Pipelines lists the pipelines of a scope. It leaves out those that the person may not list.
+func (v *Viewer) Pipelines(ctx context.Context, scope Scope) ([]config.Pipeline, error) {
+	all, _, err := listIn(ctx, v, pipelineKind, scope, func(namespace string) ([]config.Pipeline, error) {
 		var list config.PipelineList
-		if err := v.objects.List(ctx, &list, client.InNamespace(scope)); err != nil && !ops.IsUnlistable(err) {
-			return nil, err
-		}
-		all = append(all, list.Items...)
-	}
-	return all, nil
+		err := v.objects.List(ctx, &list, client.InNamespace(namespace))
+		return list.Items, err
+	})
+	return all, unlessUnlistable(err)
 }
 
 // Pipeline reads one pipeline.

@@ -25,9 +25,12 @@ import (
 	"github.com/perch-delivery/perch/internal/ops"
 )
 
-// rightsTTL is how long a person's rights are cached. The cache only decides which buttons and
-// namespaces a page offers. Each read and write is still checked.
-const rightsTTL = 15 * time.Second
+// A person's rights are cached only to decide which buttons and namespaces a page offers. Each read and write is still checked.
+const (
+	buttonsTTL = 3 * time.Second
+	// namespacesTTL is longer, since finding them takes a request for each.
+	namespacesTTL = 15 * time.Second
+)
 
 // Viewer is one person's connection to the cluster.
 type Viewer struct {
@@ -43,11 +46,18 @@ type Viewer struct {
 	own       *Viewer
 	namespace string
 	rights    *cache.LRUExpireCache
+	// known has the places that the person has read.
+	known *cache.LRUExpireCache
+	// changes has what runs change, by their UIDs. Only own's is used.
+	changes *cache.LRUExpireCache
 }
 
 // Connect returns a viewer with the connection's own rights. It uses the namespace if it may not list namespaces.
 func Connect(connection *rest.Config, namespace string) (*Viewer, error) {
-	v := &Viewer{connection: rest.CopyConfig(connection), namespace: namespace, rights: cache.NewLRUExpireCache(256)}
+	v := &Viewer{
+		connection: rest.CopyConfig(connection), namespace: namespace,
+		rights: cache.NewLRUExpireCache(256), known: cache.NewLRUExpireCache(1024), changes: cache.NewLRUExpireCache(4096),
+	}
 	v.own, v.connection.QPS, v.connection.Burst = v, 100, 200
 	scheme := runtime.NewScheme()
 	err := config.AddToScheme(scheme)
@@ -144,7 +154,7 @@ func (v *Viewer) May(ctx context.Context, command Command, run *config.RolloutRu
 
 // mayCommand asks for a command's own verb, and for patch, by which it is given.
 func (v *Viewer) mayCommand(ctx context.Context, command authorizationv1.ResourceAttributes) (bool, error) {
-	return remember(v, command, func() (bool, error) {
+	return remember(v, command, buttonsTTL, func() (bool, error) {
 		patch := command
 		patch.Verb = "patch"
 		for _, action := range []authorizationv1.ResourceAttributes{patch, command} {
@@ -188,13 +198,13 @@ func (v *Viewer) Send(ctx context.Context, command Command, run *config.RolloutR
 }
 
 // remember caches the answer to a question about the person's rights.
-func remember[K comparable, T any](v *Viewer, key K, ask func() (T, error)) (T, error) {
+func remember[K comparable, T any](v *Viewer, key K, ttl time.Duration, ask func() (T, error)) (T, error) {
 	if known, found := v.rights.Get(key); found {
 		return known.(T), nil
 	}
 	answer, err := ask()
 	if err == nil {
-		v.rights.Add(key, answer, rightsTTL)
+		v.rights.Add(key, answer, ttl)
 	}
 	return answer, err
 }

@@ -22,9 +22,13 @@ import (
 const (
 	maxSessions   = 2000
 	sessionCookie = "perch-session"
+	// signedOut takes the session's place in its cookie, so that the person's other tabs do not sign them in again.
+	signedOut = "signed-out"
 	// attemptCookie is followed by the attempt's state, so that several tabs can sign in at once.
 	attemptCookie   = "perch-attempt-"
 	attemptLifetime = 10 * time.Minute
+	// untilClosed is the lifetime of a cookie that lasts as long as the browser runs.
+	untilClosed = 0
 )
 
 // Notice answers with a page that says one thing.
@@ -75,12 +79,17 @@ func (g *Gate) Handler() http.Handler {
 
 // Viewer returns the signed-in person. If there is none, it answers the request and returns nil.
 func (g *Gate) Viewer(w http.ResponseWriter, r *http.Request) *cluster.Viewer {
-	if viewer, found := g.sessions.Get(g.cookie(r, sessionCookie)); found {
+	session := g.cookie(r, sessionCookie)
+	if viewer, found := g.sessions.Get(session); found {
 		return viewer.(*cluster.Viewer)
 	}
 	// A script, an image or a form cannot follow a redirect to the provider.
 	if dest := r.Header.Get("Sec-Fetch-Dest"); r.Method != http.MethodGet || dest != "" && dest != "document" {
-		g.notice(w, http.StatusUnauthorized, "You are signed out", "Nothing was changed. Sign in, and try again.")
+		status := http.StatusUnauthorized // At this a live page loads itself again, and so signs in.
+		if session == signedOut {
+			status = http.StatusForbidden
+		}
+		g.notice(w, status, "You are signed out", "Nothing was changed. Sign in, and try again.")
 		return nil
 	}
 	state, verifier, nonce := rand.Text(), oauth2.GenerateVerifier(), rand.Text()
@@ -150,7 +159,7 @@ func (g *Gate) redeem(r *http.Request, attempt url.Values) (*cluster.Viewer, err
 
 func (g *Gate) signOut(w http.ResponseWriter, r *http.Request) {
 	g.sessions.Remove(g.cookie(r, sessionCookie))
-	g.setCookie(w, sessionCookie, "", -time.Second)
+	g.setCookie(w, sessionCookie, signedOut, untilClosed)
 	g.notice(w, http.StatusOK, "You are signed out", "Your provider may still know you, and let you back in without asking.")
 }
 

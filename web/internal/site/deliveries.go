@@ -1,33 +1,33 @@
 package site
 
 import (
-	"slices"
-
 	"github.com/perch-delivery/perch/web/internal/view"
 )
 
-const deliveriesSection = "deliveries"
+type deliveryList []view.Delivery
 
-type deliveryList struct {
-	Namespace string
-	// Namespaces are those of the Deliveries shown.
-	Namespaces []string
-	Partial    bool
-	Deliveries []view.Delivery
+// NeedAttention counts those that need a person.
+func (l deliveryList) NeedAttention() (n int) {
+	for _, d := range l {
+		if d.NeedsPerson() {
+			n++
+		}
+	}
+	return n
 }
 
 func deliveriesPage(v visit) (page, error) {
-	namespace, err := chosenNamespace(v)
+	f, err := filterOf(v)
 	if err != nil {
 		return page{}, err
 	}
-	all, partial, err := v.viewer.Deliveries(v.Context(), namespace)
-	content := deliveryList{Namespace: namespace, Partial: partial, Deliveries: view.Deliveries(all)}
-	for _, d := range all {
-		content.Namespaces = append(content.Namespaces, d.Namespace)
+	all, partial, err := v.viewer.Deliveries(v.Context(), f.scope())
+	if err != nil {
+		return page{}, err
 	}
-	content.Namespaces = slices.Compact(content.Namespaces)
-	return page{template: "deliveries", Title: "Deliveries", Section: deliveriesSection, Refresh: 3, Content: content}, err
+	awaited, err := v.viewer.Awaited(v.Context(), all)
+	content := deliveryList(view.Deliveries(all, awaited, f.search()))
+	return page{template: "deliveries", Title: "Deliveries", Section: deliveriesSection, Filter: f, Partial: partial, Refresh: 3, Content: content}, err
 }
 
 func deliveryPage(v visit) (page, error) {

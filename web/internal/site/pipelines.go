@@ -2,7 +2,6 @@ package site
 
 import (
 	"errors"
-	"slices"
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -22,21 +21,6 @@ type pipelineContent struct {
 	MayApprove bool
 }
 
-func (o *overview) addPipelines(v visit) error {
-	all, err := v.viewer.Pipelines(v.Context(), o.Namespace)
-	o.Pipelines = view.Pipelines(all)
-	o.Figures.AddPipelines(o.Pipelines)
-	for _, p := range all {
-		o.Namespaces = append(o.Namespaces, p.Namespace)
-	}
-	slices.Sort(o.Namespaces)
-	o.Namespaces = slices.Compact(o.Namespaces)
-	return err
-}
-
-// Total counts the services and pipelines.
-func (o overview) Total() int { return len(o.Services) + len(o.Pipelines) }
-
 func pipelinePage(v visit) (page, error) {
 	p, err := v.viewer.Pipeline(v.Context(), v.PathValue("namespace"), v.PathValue("name"))
 	if err != nil {
@@ -44,7 +28,7 @@ func pipelinePage(v visit) (page, error) {
 	}
 	content := pipelineContent{Pipeline: view.PipelineOf(p), Path: pipelinePath(p)}
 	content.MayApprove, err = v.viewer.MayApprove(v.Context(), p)
-	return page{template: "pipeline", Title: content.State.Label + " · " + p.Name, Section: "services", Refresh: 2, Content: content}, err
+	return page{template: "pipeline", Title: content.State.Label + " · " + p.Name, Section: servicesSection, Refresh: 2, Content: content}, err
 }
 
 // approveRelease approves the release and stage that the form names, and then shows the pipeline.

@@ -81,6 +81,9 @@ func TestThePipelinePageInEachState(t *testing.T) {
 				"|staging skipped|sent to stage production as a hotfix by oidc:on-call: Incident 4711", "Approve release 3|in cluster eu"},
 		"just approved": {approved, false, "Release 2 is next", "Approve release"},
 		"paused":        {func(p *pipeline) { approved(p); p.Spec.Paused = true }, true, "Baking Paused", approve},
+		"outside a window": {func(p *pipeline) {
+			p.Status.Stages[1].Reason, p.Status.Releases[1].Reason = config.ReasonOutsideWindow, config.ReasonOutsideWindow
+		}, true, `production Outside window|class="card stage waiting"`, approve},
 		"a silent cluster": {func(p *pipeline) {
 			p.Status.Stages[1].Total, p.Status.Stages[1].Deliveries[0].State = 30, config.AssignmentSilent
 		}, true, "shop/store in cluster eu Silent|and up to 29 more", `href="/deliveries/`},
@@ -97,7 +100,7 @@ func TestThePipelinePageInEachState(t *testing.T) {
 			p := newPipeline()
 			c.change(p)
 			expect(t, rendered(t, pipelineIn(p, true)), c.want, c.never)
-			home := overview{Pipelines: view.Pipelines([]config.Pipeline{*p})}
+			home := overview{Pipelines: view.Pipelines([]config.Pipeline{*p}, nil)}
 			if home.Figures.AddPipelines(home.Pipelines); (home.Figures.NeedAttention == 1) != c.needsPerson {
 				t.Errorf("the figures are %+v", home.Figures)
 			}

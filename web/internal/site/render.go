@@ -8,10 +8,8 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
-	"time"
 	"unicode"
 
-	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/ops/describe"
 	"github.com/perch-delivery/perch/internal/text/plain"
 	"github.com/perch-delivery/perch/web/internal/view"
@@ -28,14 +26,12 @@ func Static() http.Handler { return http.FileServerFS(static) }
 
 func parseTemplates() map[string]*template.Template {
 	shared := template.Must(template.New("").Funcs(template.FuncMap{
-		"phase": view.PhaseState, "check": view.CheckState, "hookState": view.HookState, "hookName": describe.HookName,
-		"span": describe.Elapsed, "json": toJSON, "prose": prose, "lines": logLines,
-		"health": view.HealthState, "action": view.ActionState, "deliveryPath": view.DeliveryPath, "line": plain.Line,
-		"assigned": view.AssignmentState, "given": describe.Given, "strategy": describe.Strategy, "guarded": describe.Guarded,
+		"check": view.CheckState, "hookState": view.HookState, "health": view.HealthState, "action": view.ActionState, "assigned": view.AssignmentState,
+		"hookName": describe.HookName, "given": describe.Given, "strategy": describe.Strategy, "guarded": describe.Guarded,
 		"short": describe.ShortID, "source": describe.Source, "effects": describe.Effects, "tofu": describe.Tofu,
-		"iso":   func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-		"image": func(image string) string { return describe.Version(config.Revision{Images: []string{image}}) },
-	}).ParseFS(templateFiles, "templates/layout.html", "templates/parts.html", "templates/run.html"))
+		"deliveryPath": view.DeliveryPath, "servicePath": servicePath, "runPath": runPath,
+		"json": toJSON, "prose": prose, "line": plain.Line, "lines": logLines,
+	}).ParseFS(templateFiles, "templates/shared/*.html"))
 	all := map[string]*template.Template{}
 	for _, name := range []string{"overview", "history", "service", "progress", "changes", "logs", "notice", "deliveries", "delivery", "pipeline"} {
 		all[name] = template.Must(template.Must(shared.Clone()).ParseFS(templateFiles, "templates/"+name+".html"))

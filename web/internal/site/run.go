@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/perch-delivery/perch/config"
@@ -30,23 +32,59 @@ type tab func(visit, *runContent) (refresh int, err error)
 
 func runPage(fill tab) func(visit) (page, error) {
 	return func(v visit) (page, error) {
-		run, err := v.viewer.Run(v.Context(), v.PathValue("namespace"), v.PathValue("name"))
+		content, err := readRun(v)
 		if err != nil {
 			return page{}, err
-		}
-		policy, err := optional(v.viewer.Policy(v.Context(), run.Namespace, run.Spec.PolicyName))
-		if err != nil {
-			return page{}, err
-		}
-		content := runContent{Run: view.RunOf(run, policy, v.now), Path: runPath(run.Namespace, run.Name)}
-		for i, offer := range content.Offers {
-			if content.Offers[i].Allowed, err = v.viewer.May(v.Context(), offer.Command, run); err != nil {
-				return page{}, err
-			}
 		}
 		refresh, err := fill(v, &content)
-		return page{template: content.Tab, Title: content.State.Label + " · " + run.Name, Section: "services", Refresh: refresh, Content: content}, err
+		return page{template: content.Tab, Title: content.State.Label + " · " + content.Name, Section: servicesSection, Refresh: refresh, Content: content}, err
 	}
+}
+
+// readRun reads what all tabs show.
+func readRun(v visit) (c runContent, err error) {
+	ctx := v.Context()
+	run, err := v.viewer.Run(ctx, v.PathValue("namespace"), v.PathValue("name"))
+	if err != nil {
+		return c, explainMissing(v, err)
+	}
+	policy, err := cluster.Optional(v.viewer.Policy(ctx, run.Namespace, run.Spec.PolicyName))
+	if err != nil {
+		return c, err
+	}
+	group, err := v.viewer.Group(ctx, run)
+	if err != nil {
+		return c, err
+	}
+	c = runContent{Run: view.RunOf(run, policy, group, v.now), Path: runPath(run.Namespace, run.Name)}
+	for i, offer := range c.Offers {
+		if c.Offers[i].Allowed, err = v.viewer.May(ctx, offer.Command, run); err != nil {
+			return c, err
+		}
+	}
+	if c.Newer != "" {
+		if _, err := v.viewer.Run(ctx, run.Namespace, c.Newer); err != nil {
+			c.Newer = "" // The link would lead nowhere.
+		}
+	}
+	return c, nil
+}
+
+// explainMissing asks the policy about a run that is not found, since alerts and chats keep their links for longer than runs are kept.
+func explainMissing(v visit, err error) error {
+	name := v.PathValue("name")
+	if end := strings.LastIndex(name, "-"); end > 0 && apierrors.IsNotFound(err) {
+		if policy, err := v.viewer.Policy(v.Context(), v.PathValue("namespace"), name[:end]); err == nil && hasHad(policy, name[end+1:]) {
+			return deletedRun{name, policy}
+		}
+	}
+	return err
+}
+
+// hasHad reports whether a policy has started a run of that number.
+func hasHad(policy *config.RolloutPolicy, number string) bool {
+	n, err := strconv.ParseInt(number, 10, 64)
+	return err == nil && n >= 1 && n <= policy.Status.Runs
 }
 
 func runPath(namespace, name string) string { return fmt.Sprintf("/runs/%s/%s", namespace, name) }

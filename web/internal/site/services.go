@@ -1,14 +1,6 @@
 package site
 
 import (
-	"fmt"
-	"slices"
-	"strings"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/web/internal/cluster"
 	"github.com/perch-delivery/perch/web/internal/view"
@@ -17,92 +9,78 @@ import (
 const maxHistory = 200
 
 type overview struct {
-	Namespace string
-	// Namespaces are those of the services and pipelines shown.
-	Namespaces []string
-	Partial    bool
-	Services   []view.Service
-	Pipelines  []view.Pipeline
-	Figures    view.Figures
-	Records    []cluster.Record
-	// Older is the number of runs left out of Records.
+	Services  []view.Service
+	Pipelines []view.Pipeline
+	Figures   view.Figures
+}
+
+// Total counts the services and pipelines.
+func (o overview) Total() int { return len(o.Services) + len(o.Pipelines) }
+
+func overviewPage(v visit) (page, error) {
+	f, listing, err := list(v)
+	if err != nil {
+		return page{}, err
+	}
+	pipelines, err := v.viewer.Pipelines(v.Context(), f.scope())
+	content := overview{Services: view.Services(listing, f.search()), Pipelines: view.Pipelines(pipelines, f.search())}
+	content.Figures = view.FiguresOf(content.Services, v.now)
+	content.Figures.AddPipelines(content.Pipelines)
+	return page{template: "overview", Title: "Services", Section: servicesSection, Filter: f, Partial: listing.PartialPolicies, Refresh: 3, Content: content}, err
+}
+
+type history struct {
+	Entries []view.Entry
+	// Older is the number of runs left out.
 	Older int
 }
 
-func overviewPage(v visit) (page, error) {
-	content, err := gather(v)
-	if err == nil {
-		err = content.addPipelines(v)
-	}
-	return page{template: "overview", Title: "Services", Section: "services", Refresh: 3, Content: content}, err
-}
-
 func historyPage(v visit) (page, error) {
-	content, err := gather(v)
-	return page{template: "history", Title: "History", Section: "history", Refresh: 10, Content: content}, err
+	f, listing, err := list(v)
+	if err != nil {
+		return page{}, err
+	}
+	found := view.FindRecords(listing, f.search())
+	shown := found[:min(len(found), maxHistory)]
+	err = v.viewer.AddChanges(v.Context(), shown)
+	content := history{Entries: view.History(shown, listing, listing), Older: len(found) - len(shown)}
+	return page{template: "history", Title: "History", Section: historySection, Filter: f, Partial: listing.PartialRecords, Refresh: 5, Content: content}, err
 }
 
-// chosenNamespace returns what the person typed into the namespace box.
-func chosenNamespace(v visit) (string, error) {
-	namespace := strings.TrimSpace(v.FormValue("namespace"))
-	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
-		return "", refusal{fmt.Errorf("%q is not a namespace name: use only lower-case letters, digits and hyphens", namespace)}
+func list(v visit) (filter, cluster.Listing, error) {
+	f, err := filterOf(v)
+	if err != nil {
+		return f, cluster.Listing{}, err
 	}
-	return namespace, nil
+	listing, err := v.viewer.List(v.Context(), f.scope())
+	return f, listing, err
 }
 
-func gather(v visit) (overview, error) {
-	namespace, err := chosenNamespace(v)
-	if err != nil {
-		return overview{}, err
-	}
-	listing, err := v.viewer.List(v.Context(), namespace)
-	if err != nil {
-		return overview{}, err
-	}
-	active := map[types.NamespacedName]*config.RolloutRun{}
-	for _, record := range slices.Backward(listing.Records) {
-		if !record.Phase.Ended() {
-			if active[types.NamespacedName{Namespace: record.Namespace, Name: record.Policy}], err = optional(v.viewer.Run(v.Context(), record.Namespace, record.Name)); err != nil {
-				return overview{}, err
-			}
-		}
-	}
-	shown := min(len(listing.Records), maxHistory)
-	content := overview{Namespace: namespace, Partial: listing.Partial, Services: view.Services(listing, active),
-		Records: listing.Records[:shown], Older: len(listing.Records) - shown}
-	content.Figures = view.FiguresOf(content.Services, v.now)
-	for _, policy := range listing.Policies {
-		content.Namespaces = append(content.Namespaces, policy.Namespace)
-	}
-	content.Namespaces = slices.Compact(content.Namespaces)
-	return content, nil
+type serviceContent struct {
+	overview
+	history
+}
+
+// Service is the only one.
+func (c serviceContent) Service() view.Service { return c.Services[0] }
+
+func servicePath(policy *config.RolloutPolicy) string {
+	return "/services/" + policy.Namespace + "/" + policy.Name
 }
 
 func servicePage(v visit) (page, error) {
-	policy, err := v.viewer.Policy(v.Context(), v.PathValue("namespace"), v.PathValue("name"))
+	listing, err := v.viewer.Service(v.Context(), v.PathValue("namespace"), v.PathValue("name"))
 	if err != nil {
 		return page{}, err
 	}
-	records, err := v.viewer.Records(v.Context(), policy.Namespace, policy.Name)
+	policy := &listing.Policies[0]
+	run := listing.Active(policy.Namespace, policy.Name)
+	group, err := v.viewer.Group(v.Context(), run)
 	if err != nil {
 		return page{}, err
 	}
-	var run *config.RolloutRun
-	if policy.Status.Run != "" {
-		if run, err = optional(v.viewer.Run(v.Context(), policy.Namespace, policy.Status.Run)); err != nil {
-			return page{}, err
-		}
-	}
-	services := []view.Service{view.ServiceOf(policy, run, records)}
-	content := overview{Services: services, Figures: view.FiguresOf(services, v.now), Records: records}
-	return page{template: "service", Title: policy.Name, Section: "services", Refresh: 3, Content: content}, nil
-}
-
-// optional gives nil for an object that a page can do without.
-func optional[T any](obj *T, err error) (*T, error) {
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-		return nil, nil
-	}
-	return obj, err
+	err = v.viewer.AddChanges(v.Context(), listing.Records)
+	services := []view.Service{view.ServiceOf(policy, run, listing.Records, group)}
+	content := serviceContent{overview{Services: services, Figures: view.FiguresOf(services, v.now)}, history{Entries: view.History(listing.Records, listing, group)}}
+	return page{template: "service", Title: policy.Name, Section: servicesSection, Partial: listing.PartialRecords, Refresh: 3, Content: content}, err
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/perch-delivery/perch/config"
+	"github.com/perch-delivery/perch/internal/kube/workloads"
 	"github.com/perch-delivery/perch/internal/ops/describe"
 	"github.com/perch-delivery/perch/web/internal/cluster"
 )
@@ -22,8 +23,8 @@ type Delivery struct {
 	Applied *config.DeliveredRevision
 }
 
-// DeliveryOf describes a Delivery.
-func DeliveryOf(d *config.Delivery) Delivery {
+// DeliveryOf describes a Delivery. awaited has the policies and runs that it may wait for.
+func DeliveryOf(d *config.Delivery, awaited cluster.Listing) Delivery {
 	state := describe.DeliveryState(d)
 	reason := state.Reason
 	tone := conditionTones[state.Condition]
@@ -40,17 +41,38 @@ func DeliveryOf(d *config.Delivery) Delivery {
 	if len(d.Status.History) > 0 {
 		v.Applied = &describe.History(d)[0]
 	}
+	for _, r := range d.Status.Resources {
+		if held, isHeld := heldBy(r, awaited); isHeld && v.State.Tone == Busy {
+			v.State = held
+		}
+	}
 	return v
 }
 
-// Deliveries describes several Deliveries. Those that need a person come first.
-func Deliveries(all []config.Delivery) []Delivery {
-	described := make([]Delivery, len(all))
+// heldBy returns the state of a resource's release, if that needs a person.
+func heldBy(r config.Resource, awaited cluster.Listing) (state State, isHeld bool) {
+	if r.Health != config.HealthProgressing {
+		return state, false
+	}
+	if policy := policyFor(r.ObjectRef, awaited.Policies); policy != nil {
+		state = ownState(policy, awaited)
+	}
+	// A Delivery puts back what was rolled back by itself.
+	return state, state.Tone.NeedsPerson() && state != PhaseState(config.PhaseRollingBack) && state != PhaseState(config.PhaseRolledBack)
+}
+
+// NeedsPerson also counts a Delivery that does not follow its source.
+func (d Delivery) NeedsPerson() bool { return d.State.Tone.NeedsPerson() || d.PauseOrPin != "" }
+
+// Deliveries describes the Deliveries that a search finds. Those that need a person come first.
+func Deliveries(all []config.Delivery, awaited cluster.Listing, search Search) (described []Delivery) {
 	for i := range all {
-		described[i] = DeliveryOf(&all[i])
+		if d := &all[i]; search.Finds(d.Namespace, d.Name) {
+			described = append(described, DeliveryOf(d, awaited))
+		}
 	}
 	urgency := func(d Delivery) int {
-		if d.PauseOrPin != "" && d.State.Tone != Bad {
+		if d.NeedsPerson() && d.State.Tone != Bad {
 			d.State.Tone = Waiting
 		}
 		return slices.Index([]Tone{Bad, Waiting, Busy, Quiet, Good}, d.State.Tone)
@@ -97,12 +119,30 @@ type Resource struct {
 	config.Resource
 	// Policy names the policy that this object is, or that guards it.
 	Policy string
+	Shown  State
+}
+
+func resourceOf(r config.Resource, guarded cluster.Listing) Resource {
+	v := Resource{Resource: r, Shown: HealthState(r.Health)}
+	if policy := policyFor(r.ObjectRef, guarded.Policies); policy != nil {
+		v.Policy = policy.Name
+	}
+	if held, isHeld := heldBy(r, guarded); isHeld {
+		v.Shown = held
+	}
+	return v
+}
+
+// StartedRun is a run that a revision started.
+type StartedRun struct {
+	*config.RolloutRun
+	Standing
 }
 
 // Revision is an entry of a Delivery's history, with the runs that it started.
 type Revision struct {
 	config.DeliveredRevision
-	Runs []*config.RolloutRun
+	Runs []StartedRun
 	// Outcome says why it failed or what it waits for, and what was put back.
 	Outcome string
 }
@@ -110,12 +150,12 @@ type Revision struct {
 // InFull describes a Delivery for its own page.
 func InFull(delivered cluster.Delivered) DeliveryInFull {
 	d := delivered.Delivery
-	v := DeliveryInFull{Delivery: DeliveryOf(d), Repairs: d.Status.Sync == config.SyncDrifted}
+	v := DeliveryInFull{Delivery: DeliveryOf(d, delivered.Listing), Repairs: d.Status.Sync == config.SyncDrifted}
 	if plan := d.Status.Plan; describe.HasWork(plan) || plan != nil && len(plan.Refusals) > 0 {
 		v.Plan, v.Applicable = plan, len(plan.Refusals) == 0 && !d.Spec.Paused && plan.ID != d.Status.AppliedPlan && !describe.AwaitsPipeline(d)
 	}
 	for _, r := range d.Status.Resources {
-		v.Resources = append(v.Resources, Resource{r, policyFor(r.ObjectRef, delivered.Policies)})
+		v.Resources = append(v.Resources, resourceOf(r, delivered.Listing))
 	}
 	troubled := func(r Resource) int {
 		return -slices.Index([]config.Health{config.HealthProgressing, config.HealthMissing, config.HealthFailed}, r.Health)
@@ -126,29 +166,39 @@ func InFull(delivered cluster.Delivered) DeliveryInFull {
 		v.Hooks = append(v.Hooks, SyncHook{h, State{words(string(h.State)), cmp.Or(tones[h.State], Quiet)}})
 	}
 	for _, r := range describe.History(d) {
-		revision := Revision{DeliveredRevision: r, Outcome: describe.RevisionOutcome(r, len(v.Revisions) == 0)}
-		for i, run := range delivered.Runs {
-			// Numbers start again if a Delivery is deleted and created again.
-			if o := run.Spec.Origin; o != nil && o.Delivery == d.Namespace+"/"+d.Name && o.Number == r.Number && !run.CreationTimestamp.Before(&d.CreationTimestamp) {
-				revision.Runs = append(revision.Runs, &delivered.Runs[i])
-			}
-		}
-		slices.SortFunc(revision.Runs, func(a, b *config.RolloutRun) int {
-			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Spec.PolicyName, b.Spec.PolicyName), cmp.Compare(a.Spec.Number, b.Spec.Number))
-		})
-		v.Revisions = append(v.Revisions, revision)
+		v.Revisions = append(v.Revisions, Revision{r, runsOf(r, delivered), describe.RevisionOutcome(r, len(v.Revisions) == 0)})
 	}
 	return v
 }
 
-func policyFor(ref config.ObjectRef, policies []config.RolloutPolicy) string {
-	for _, policy := range policies {
-		name := map[string]string{"RolloutPolicy": policy.Name, "Service": policy.Spec.Service, describe.Kind(&policy): policy.Status.Workload.Name}[ref.Kind]
-		if policy.Namespace == ref.Namespace && name == ref.Name {
-			return policy.Name
+func runsOf(revision config.DeliveredRevision, delivered cluster.Delivered) (runs []StartedRun) {
+	d := delivered.Delivery
+	for i := range delivered.Runs {
+		run := &delivered.Runs[i]
+		// Numbers start again if a Delivery is deleted and created again.
+		if o := run.Spec.Origin; o != nil && o.Delivery == d.Namespace+"/"+d.Name && o.Number == revision.Number && !run.CreationTimestamp.Before(&d.CreationTimestamp) {
+			runs = append(runs, StartedRun{run, runStanding(run, delivered.Policy(run.Namespace, run.Spec.PolicyName), delivered.Listing)})
 		}
 	}
-	return ""
+	slices.SortFunc(runs, func(a, b StartedRun) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Spec.PolicyName, b.Spec.PolicyName), cmp.Compare(a.Spec.Number, b.Spec.Number))
+	})
+	return runs
+}
+
+// policyFor returns the policy that an object is, or that guards it, or nil.
+func policyFor(ref config.ObjectRef, policies []config.RolloutPolicy) *config.RolloutPolicy {
+	for i := range policies {
+		policy := &policies[i]
+		if policy.Namespace != ref.Namespace {
+			continue
+		}
+		names := map[string]string{"RolloutPolicy": policy.Name, "Service": policy.Spec.Service, describe.Kind(policy): workloads.OfPolicy(policy).Name}
+		if names[ref.Kind] == ref.Name {
+			return policy
+		}
+	}
+	return nil
 }
 
 // DeliveryPath is the address of the page of the Delivery that a run came from, or empty if its origin names none.

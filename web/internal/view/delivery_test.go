@@ -24,7 +24,7 @@ func TestDeliveriesThatNeedAPersonComeFirst(t *testing.T) {
 	for _, d := range Deliveries([]config.Delivery{
 		standingDelivery(config.ConditionReady, config.ReasonHealthy), standingDelivery(config.ConditionReconciling, config.ReasonProgressing), pinned,
 		standingDelivery(config.ConditionReconciling, config.ReasonAwaitingApply), standingDelivery(config.ConditionStalled, config.ReasonRolledBack),
-	}) {
+	}, cluster.Listing{}, nil) {
 		got = append(got, fmt.Sprint(d.Name, " ", d.State.Tone))
 	}
 	if want := []string{"RolledBack bad", "pinned good", "AwaitingApply waiting", "Progressing busy", "Healthy good"}; !slices.Equal(got, want) {
@@ -46,9 +46,9 @@ func TestADeliveryLinksToItsOwnServicesAndRuns(t *testing.T) {
 	run := func(name string, origin *config.Origin) config.RolloutRun {
 		return config.RolloutRun{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: config.RolloutRunSpec{Origin: origin}}
 	}
-	v := InFull(cluster.Delivered{Delivery: &d, Policies: []config.RolloutPolicy{policy}, Runs: []config.RolloutRun{
+	v := InFull(cluster.Delivered{Delivery: &d, Listing: cluster.Listing{Policies: []config.RolloutPolicy{policy}, Runs: []config.RolloutRun{
 		run("by-hand", nil), run("ours", &config.Origin{Delivery: "shop/store", Number: 2}), run("theirs", &config.Origin{Delivery: "shop/other", Number: 2}),
-	}})
+	}}})
 	if r := v.Resources; r[0].Health != config.HealthFailed || r[0].Policy != "checkout" || r[1].Policy != "" || r[2].Policy != "" {
 		t.Errorf("resources: %+v", r)
 	}
@@ -61,6 +61,25 @@ func TestAnOriginLinksOnlyToADelivery(t *testing.T) {
 	for name, want := range map[string]string{"shop/store": "/deliveries/shop/store", "../auth": "", "shop/../../x": "", "shop": ""} {
 		if got := DeliveryPath(&config.Origin{Delivery: name}); got != want {
 			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestADeliveryNeedsAPersonIfTheReleaseThatItWaitsForDoes(t *testing.T) {
+	const ready, busy, stalled = config.ConditionReady, config.ConditionReconciling, config.ConditionStalled
+	for _, c := range [][3]string{
+		{busy, "Judging", "{Progressing busy}"},
+		{busy, "AwaitingApproval", "{Awaiting approval waiting}"},
+		{busy, "OutsideWindow", "{Outside window waiting}"},
+		{ready, "PausedByUser", "{Paused by user waiting}"},
+		{stalled, "RolledBack", "{Progressing busy}"},
+	} {
+		d, policy := standingDelivery(busy, config.ReasonProgressing), policyThatIs(c[0], c[1])
+		policy.Status.Workload = &config.Workload{Kind: config.KindStatefulSet, Name: "db"}
+		d.Status.Resources = []config.Resource{{ObjectRef: config.ObjectRef{Kind: config.KindStatefulSet, Namespace: "prod", Name: "db"}, Health: config.HealthProgressing}}
+		v := InFull(cluster.Delivered{Delivery: &d, Listing: listingOf(policy, nil)})
+		if fmt.Sprint(v.State) != c[2] || v.Resources[0].Shown != v.State {
+			t.Errorf("%s: got %v, and %v for its workload, want %s", c[1], v.State, v.Resources[0].Shown, c[2])
 		}
 	}
 }

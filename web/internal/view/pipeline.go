@@ -46,9 +46,10 @@ type Release struct {
 var reasonTones = map[string]Tone{
 	config.ReasonUpToDate: Good,
 
-	config.ReasonNoRelease: Quiet, config.ReasonOutsideWindow: Quiet,
+	config.ReasonNoRelease: Quiet,
 
-	config.ReasonAwaitingApproval: Waiting, config.ReasonPaused: Waiting, config.ReasonFrozen: Waiting, config.ReasonDeliveryWaiting: Waiting, config.ReasonLeftOver: Waiting,
+	config.ReasonAwaitingApproval: Waiting, config.ReasonPaused: Waiting, config.ReasonFrozen: Waiting, config.ReasonOutsideWindow: Waiting,
+	config.ReasonDeliveryWaiting: Waiting, config.ReasonLeftOver: Waiting,
 
 	config.ReasonNoDeliveries: Bad, config.ReasonClusterSilent: Bad, config.ReasonDeliveryStalled: Bad, config.ReasonReleaseStopped: Bad, config.ReasonGoingBack: Bad,
 }
@@ -102,16 +103,24 @@ func releaseOf(r *config.PipelineRelease) Release {
 	return v
 }
 
-// NeedsPerson also looks at the stages, since the state is the newest release's, and an older one may wait for approval.
+// NeedsPerson also looks at the stages, since the state is the newest release's, and an older one may be held up.
 func (p Pipeline) NeedsPerson() bool {
-	return p.State.Tone == Bad || p.State.Tone == Waiting || p.Spec.Paused || slices.ContainsFunc(p.Stages, func(s Stage) bool { return s.AwaitsApproval })
+	return p.State.Tone.NeedsPerson() || p.Spec.Paused || slices.ContainsFunc(p.Stages, Stage.needsPerson)
 }
 
-// Pipelines describes several pipelines. Those that need a person come first.
-func Pipelines(all []config.Pipeline) []Pipeline {
-	described := make([]Pipeline, len(all))
+func (s Stage) needsPerson() bool {
+	if s.Reason == config.ReasonAwaitingApproval {
+		return s.AwaitsApproval
+	}
+	return s.AwaitsApproval || s.State.Tone.NeedsPerson()
+}
+
+// Pipelines describes the pipelines that a search finds. Those that need a person come first.
+func Pipelines(all []config.Pipeline, search Search) (described []Pipeline) {
 	for i := range all {
-		described[i] = PipelineOf(&all[i])
+		if p := &all[i]; search.Finds(p.Namespace, p.Name) {
+			described = append(described, PipelineOf(p))
+		}
 	}
 	urgency := func(p Pipeline) int {
 		if p.NeedsPerson() && p.State.Tone != Bad {

@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/perch-delivery/perch/config"
@@ -14,62 +13,86 @@ import (
 // Run is one run in words.
 type Run struct {
 	*config.RolloutRun
-	State             State
-	Stable, Candidate string
+	Standing
+	describe.Change
 	// Headline says what has become of the candidate, and Why gives the cause.
 	Headline, Why string
 	Took          string
 	Steps         []Step
 	Offers        []Offer
+	// Policy is nil if it is gone or cannot be read.
+	Policy *config.RolloutPolicy
 	// Newer is the policy's latest run, if that is another.
 	Newer string
+	// Since is what has happened to the service since its latest run ended, if a person should know.
+	Since *Update
+	// Measures are the latest step's figures, and Measured dates them.
+	Measures []describe.Measure
+	Measured string
 }
 
-// Step is one step of a run, taken or not.
-type Step struct {
-	Number        int32
-	Traffic       string
-	State         State
-	Time, Result  string
-	NeedsApproval bool
-	Approval      *config.Approval
-	// Progress is how much of its minimum time has passed, in percent.
-	Progress int
+// Update is a state with its explanation.
+type Update struct {
+	State
+	Message string
 }
 
-// Offer is a command that makes sense now.
-type Offer struct {
-	Command cluster.Command
-	// Step is the one to approve.
-	Step            int32
-	Label, Question string
-	Effect          string
-	Allowed         bool
-}
-
-// RunOf describes a run. Its policy is nil if that is gone or cannot be read.
-func RunOf(run *config.RolloutRun, policy *config.RolloutPolicy, now time.Time) Run {
-	r := Run{RolloutRun: run, State: runState(run), Stable: describe.Version(run.Spec.Stable), Candidate: describe.Version(run.Spec.Candidate), Why: run.Status.Message}
+// RunOf describes a run. Its policy may be nil. group has the members that it may wait for.
+func RunOf(run *config.RolloutRun, policy *config.RolloutPolicy, group cluster.Listing, now time.Time) Run {
+	r := Run{
+		RolloutRun: run, Policy: policy, Standing: runStanding(run, policy, group), Change: describe.ChangeOf(run),
+		Measures: measuresOf(run, now), Measured: describe.WhenMeasured(run, now),
+	}
 	if run.Status.EndedAt != nil {
 		now = run.Status.EndedAt.Time
 	}
 	r.Took = describe.Elapsed(run.CreationTimestamp.Time, now)
 	for i, step := range steps.OfRun(run) {
-		r.Steps = append(r.Steps, stepOf(run, int32(i+1), step, now))
+		r.Steps = append(r.Steps, r.stepOf(int32(i+1), step, now))
 	}
-	r.Headline = r.headline()
-	if verdict := run.Status.Verdict; verdict != nil && run.Status.Reason != config.ReasonStableDown {
-		r.Why = verdict.Message
-	} else if run.Status.Reason == config.ReasonAwaitingApproval {
-		r.Why = untilApproved[run.Spec.Method]
-	}
-	if policy != nil {
-		r.Offers = r.offers(policy)
-		if policy.Status.Runs > run.Spec.Number {
-			r.Newer = policy.Status.Run
-		}
+	r.Headline, r.Why = r.headline(), r.why()
+	switch {
+	case policy == nil, run.Spec.Rehearsal != nil:
+	case policy.Status.Runs > run.Spec.Number:
+		r.Newer, r.Offers = policy.Status.Run, r.offers()
+	default:
+		r.Since = r.since()
+		r.Offers = r.offers()
 	}
 	return r
+}
+
+// since is for the policy's latest run.
+func (r Run) since() *Update {
+	if !r.Status.Phase.Ended() {
+		return nil
+	}
+	now, state := describe.PolicyState(r.Policy), policyState(r.Policy)
+	hasProblem := state.Tone.NeedsPerson() && now.Reason != config.ReasonRolledBack
+	switch {
+	case r.Spec.Retry && hasProblem:
+		return &Update{State{"The retry cannot start: " + state.Label, state.Tone}, now.Message}
+	case hasProblem:
+		return &Update{State{"The service now: " + state.Label, state.Tone}, now.Message}
+	case r.Spec.Retry && now.Condition != config.ConditionReady:
+		return &Update{State{"A retry was asked for", Busy}, "Its run has not started yet. If that lasts, run `perch doctor`."}
+	}
+	return nil
+}
+
+func (r Run) why() string {
+	switch status := r.Status; {
+	case status.Verdict != nil && !r.isHeld():
+		return status.Verdict.Message
+	case status.Reason == config.ReasonAwaitingApproval:
+		return untilApproved[r.Spec.Method]
+	}
+	return r.Status.Message
+}
+
+// isHeld reports whether the run's state is something that it waits for, and not its phase.
+func (r Run) isHeld() bool {
+	return r.State.Tone.NeedsPerson() && r.State != PhaseState(r.Status.Phase)
 }
 
 var untilApproved = map[config.Method]string{
@@ -80,6 +103,8 @@ var untilApproved = map[config.Method]string{
 
 func (r Run) headline() string {
 	switch status := r.Status; {
+	case r.Spec.Rehearsal != nil:
+		return r.rehearsalHeadline()
 	case status.Phase == config.PhasePromoted:
 		return r.Candidate + " was promoted"
 	case status.Phase == config.PhaseRolledBack && r.Spec.Method != "":
@@ -100,6 +125,13 @@ func (r Run) headline() string {
 	return r.trialHeadline()
 }
 
+func (r Run) rehearsalHeadline() string {
+	if r.Status.Phase.Ended() {
+		return "This was a rehearsal with " + r.Candidate + ", and it released nothing"
+	}
+	return "This is a rehearsal with " + r.Candidate + ", and it releases nothing"
+}
+
 // trialHeadline is for a run that has no verdict.
 func (r Run) trialHeadline() string {
 	switch status := r.Status; {
@@ -114,109 +146,4 @@ func (r Run) trialHeadline() string {
 	}
 	// It may have had traffic before, and lost it because it is suspect or has no ready pod.
 	return r.Candidate + " has no traffic at the moment"
-}
-
-func stepOf(run *config.RolloutRun, number int32, planned steps.Step, now time.Time) Step {
-	step := Step{Number: number, Traffic: planned.String(), Time: "at least " + describe.Duration(planned.For), NeedsApproval: planned.Approval}
-	step.Approval = describe.Approval(run, number)
-	var record config.StepStatus
-	if int(number) <= len(run.Status.Steps) {
-		record = run.Status.Steps[number-1]
-	}
-	step.State, step.Result = stepState(run, number, record), record.Result
-	switch {
-	case record.StartedAt == nil:
-	case record.EndedAt == nil:
-		elapsed := now.Sub(record.StartedAt.Time)
-		step.Time = describe.Elapsed(record.StartedAt.Time, now) + " of " + step.Time
-		step.Progress = int(min(100, max(0, 100*elapsed/max(planned.For, 1))))
-	default:
-		step.Time, step.Progress = "took "+describe.Elapsed(record.StartedAt.Time, record.EndedAt.Time), 100
-	}
-	return step
-}
-
-func stepState(run *config.RolloutRun, number int32, record config.StepStatus) State {
-	verdict := run.Status.Verdict
-	switch {
-	case number < run.Status.Step:
-		return State{"Passed", Good}
-	case verdict == nil && number > run.Status.Step:
-		return State{"To come", Quiet}
-	case verdict == nil && record.StartedAt == nil:
-		return State{"Starting", Busy}
-	case verdict == nil:
-		return runState(run)
-	case verdict.Outcome == config.PhasePromoted && !run.Spec.Promote:
-		return State{"Passed", Good}
-	case verdict.Outcome == config.PhasePromoted:
-		return State{"Skipped", Quiet}
-	case record.StartedAt == nil:
-		return State{"Not reached", Quiet}
-	}
-	return State{"Stopped", PhaseState(verdict.Outcome).Tone}
-}
-
-// offers lists the commands that the admission webhook would accept now.
-func (r Run) offers(policy *config.RolloutPolicy) []Offer {
-	var offers []Offer
-	status := r.Status
-	if rejected := policy.Status.Rejected; rejected != nil && rejected.Run == r.Name && !r.Spec.Retry {
-		offers = append(offers, Offer{Command: cluster.Retry, Label: "Retry", Question: "Try " + r.Candidate + " again?",
-			Effect: "A new run of the same template starts from the first step."})
-	}
-	if r.Spec.Abort || status.CommittedAt != nil || status.Verdict != nil && status.Verdict.Outcome != config.PhasePromoted {
-		return offers
-	}
-	for _, step := range r.Steps {
-		if step.Number != status.Step || !step.NeedsApproval || step.Approval != nil || status.Verdict != nil {
-			continue
-		}
-		offers = append(offers, Offer{Command: cluster.Approve, Step: step.Number, Label: fmt.Sprintf("Approve step %d", step.Number),
-			Question: "Let " + r.Candidate + " go on?", Effect: r.afterApproval(step.Number) + " The run records your name."})
-	}
-	effect := "All traffic returns to " + r.Stable
-	if r.Spec.Method != "" {
-		effect = "Its pods stop, and " + r.Stable + " takes their place"
-	}
-	return append(offers, Offer{Command: cluster.Abort, Label: "Abort", Question: "Roll " + r.Candidate + " back?", Effect: effect + ". You can retry afterwards."})
-}
-
-func (r Run) afterApproval(step int32) string {
-	switch {
-	case r.Spec.Method == config.MethodRecreate:
-		return r.Stable + " stops, and nothing serves until the new pods are ready."
-	case int(step) < len(r.Steps):
-		return "Once this step has passed, it gets " + r.Steps[step].Traffic + "."
-	}
-	return "Once this step has passed, it is promoted and replaces " + r.Stable + "."
-}
-
-// Measure is one figure for both versions.
-type Measure = describe.Measure
-
-// Measures lists the latest step's figures.
-func (r Run) Measures() []Measure {
-	m := r.Status.Measurements
-	if m == nil {
-		return nil
-	}
-	c, s := m.Candidate, m.Stable
-	measures := []Measure{
-		{Name: "Requests", Candidate: strconv.FormatInt(c.Requests, 10), Stable: strconv.FormatInt(s.Requests, 10)},
-		{Name: "Failed", Candidate: strconv.FormatInt(c.Errors, 10), Stable: strconv.FormatInt(s.Errors, 10)},
-		{Name: "Error rate", Candidate: describe.Percent(c.ErrorRate), Stable: describe.Percent(s.ErrorRate)},
-		{Name: "Client errors", Candidate: strconv.FormatInt(c.ClientErrors, 10), Stable: strconv.FormatInt(s.ClientErrors, 10)},
-		{Name: "Availability", Candidate: describe.Percent(c.Availability), Stable: describe.Percent(s.Availability)},
-		{Name: "Median latency", Candidate: describe.Latency(c.P50), Stable: describe.Latency(s.P50)},
-		{Name: "p99 latency", Candidate: describe.Latency(c.P99), Stable: describe.Latency(s.P99)},
-	}
-	if !describe.HasRequests(m) {
-		measures = nil
-	}
-	measures = append(measures, describe.PodMeasures(m)...)
-	for _, query := range r.Spec.Policy.Analysis.QueryNames() {
-		measures = append(measures, Measure{Name: query, Candidate: c.Queries[query], Stable: s.Queries[query]})
-	}
-	return measures
 }

@@ -21,6 +21,9 @@ const (
 	Good    Tone = "good"
 )
 
+// NeedsPerson reports whether the tone is that of something which does not go on by itself, or not for long.
+func (t Tone) NeedsPerson() bool { return t == Bad || t == Waiting }
+
 var conditionTones = map[string]Tone{config.ConditionReady: Good, config.ConditionReconciling: Busy, config.ConditionStalled: Bad}
 
 // State is a short label with its colour.
@@ -36,27 +39,10 @@ func PhaseState(phase config.Phase) State {
 		return State{"Promoted", Good}
 	case config.PhaseRolledBack, config.PhaseRollingBack:
 		return State{words(string(phase)), Bad}
-	case config.PhaseSuperseded, config.PhaseSuperseding:
+	case config.PhaseSuperseded, config.PhaseSuperseding, config.PhaseRehearsed:
 		return State{string(phase), Quiet}
 	}
 	return State{string(cmp.Or(phase, config.PhasePreparing)), Busy}
-}
-
-// runState is the run's phase, unless it waits for a person.
-func runState(run *config.RolloutRun) State {
-	switch reason := run.Status.Reason; {
-	case run.Status.Phase.Ended():
-	case reason == config.ReasonStableDown:
-		return State{words(reason), Bad}
-	case run.Status.Verdict != nil:
-	case reason == config.ReasonHeldWithoutData:
-		return State{"Waiting for data", Waiting}
-	case reason == config.ReasonAwaitingApproval, reason == config.ReasonFrozen:
-		return State{words(reason), Waiting}
-	case run.Spec.Paused:
-		return State{"Paused", Waiting}
-	}
-	return PhaseState(run.Status.Phase)
 }
 
 // CheckState names the state of a check.

@@ -1,6 +1,7 @@
 // Keeps a page live by fetching it again and changing only what differs,
 // so that focus, scrolling and half-typed text stay where they are.
 
+const bar = document.getElementById("bar");
 const main = document.getElementById("main");
 const stale = document.getElementById("stale");
 
@@ -10,7 +11,10 @@ export async function keepLive(afterUpdate) {
     await pause(main.dataset.refresh * 1000);
     if (document.hidden) continue;
     try {
-      await update();
+      const response = await fetchAgain();
+      // The session has expired. Only a whole page can follow the way to the provider, and another fetch would cut that short.
+      if (response.status === 401) return location.reload();
+      await show(response);
       afterUpdate();
       updated = new Date();
       stale.hidden = true;
@@ -29,19 +33,24 @@ function pause(milliseconds) {
   });
 }
 
-async function update() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(35_000) }).catch(() => {
+function fetchAgain() {
+  return fetch(location.href, { signal: AbortSignal.timeout(35_000) }).catch(() => {
     throw new Error("The dashboard does not answer");
   });
-  if (response.status === 401) return location.reload();
+}
+
+// While the cluster is away, the last page stays. One that the person may no longer see, or that is gone, gives way to a notice.
+async function show(response) {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   const content = fresh.getElementById("main");
   if (!content || response.status >= 500) {
     throw new Error(fresh.querySelector("h1")?.textContent ?? `The dashboard answered ${response.status}`);
   }
   // What a person is about to confirm must not change under them.
-  if (document.querySelector("dialog[open]")) return;
+  if (response.ok && document.querySelector("dialog[open]")) return;
+  document.querySelector("dialog[open]")?.close();
   document.title = fresh.title;
+  morph(bar, fresh.getElementById("bar"));
   morph(main, content);
 }
 
