@@ -122,6 +122,26 @@ func (w *window) sees(selector, text string) {
 	w.s.eventually(fmt.Sprintf("%q in %s", text, selector), func() bool { return strings.Contains(w.text(selector), text) })
 }
 
+// lacks checks that an element does not show some text.
+func (w *window) lacks(selector, text string) {
+	w.s.Helper()
+	w.s.lacks(w.text(selector), text)
+}
+
+// search types a text over what the search box has, and presses Enter.
+func (w *window) search(text string) {
+	w.s.Helper()
+	eval[bool](w, `((box) => (box.focus(), box.select(), true))(document.querySelector("[role=search] input"))`)
+	w.do(chromedp.KeyEvent(text))
+	w.leave(chromedp.KeyEvent(kb.Enter))
+}
+
+// goTo follows the link of the main navigation to a list.
+func (w *window) goTo(path string) {
+	w.s.Helper()
+	w.follow(fmt.Sprintf(`#bar nav a:is([href="%s"], [href^="%[1]s?"])`, path))
+}
+
 // tabTo presses Tab until an element has the focus.
 func (w *window) tabTo(selector string) {
 	w.s.Helper()

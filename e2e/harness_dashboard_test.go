@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"path/filepath"
 	"strings"
 
+	"github.com/oauth2-proxy/mockoidc"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -30,6 +32,26 @@ func startDashboard(s *scenario, args ...string) dashboard {
 		return err == nil && strings.Contains(process.Log(), "The dashboard is at "+home)
 	})
 	return dashboard{process, home}
+}
+
+// A loginProvider is an OpenID Connect provider that lets everyone in.
+type loginProvider struct{ *mockoidc.MockOIDC }
+
+// expect makes the next sign-in that of NAME@example.com.
+func (p loginProvider) expect(name string, groups ...string) {
+	p.QueueUser(&mockoidc.MockUser{Subject: name, Email: name + "@example.com", EmailVerified: true, Groups: groups})
+}
+
+// startSignOnDashboard runs a dashboard with sign-on, whose own account is that user.
+func startSignOnDashboard(s *scenario, account string, args ...string) (dashboard, loginProvider) {
+	provider, err := mockoidc.Run()
+	s.must(err)
+	s.Cleanup(func() { _ = provider.Server.Close() })
+	secret := filepath.Join(s.folder(files{"secret": provider.ClientSecret + "\n"}), "secret")
+	kubeconfig, err := s.cluster.KubeconfigFor(account)
+	s.must(err)
+	return startDashboard(s, append(args, "--kubeconfig", kubeconfig, "--url=HOME", "--oidc-issuer", provider.Issuer(), "--oidc-client-id", provider.ClientID,
+		"--oidc-client-secret-file", secret, "--oidc-scopes", "email,groups")...), loginProvider{provider}
 }
 
 func (d dashboard) run(s *scenario, number int) string {

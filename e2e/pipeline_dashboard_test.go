@@ -3,11 +3,7 @@ package e2e
 import (
 	"net/http"
 	"net/url"
-	"os"
-	"path/filepath"
 	"testing"
-
-	"github.com/oauth2-proxy/mockoidc"
 
 	"github.com/perch-delivery/perch/config"
 )
@@ -25,18 +21,10 @@ func TestTheDashboardApprovesTheReleaseThatItShowsInThePersonsName(t *testing.T)
 	s.waitRelease(1, config.ReasonAwaitingApproval)
 	s.refusedWith(account.merge(s.pipeline(), order(config.PipelineAbort, 1, "")), `the verb "abort"`)
 
-	provider, err := mockoidc.Run()
-	s.must(err)
-	s.Cleanup(func() { _ = provider.Server.Close() })
-	secret := filepath.Join(s.TempDir(), "secret")
-	s.must(os.WriteFile(secret, []byte(provider.ClientSecret), 0o600))
-	kubeconfig, err := s.cluster.KubeconfigFor(account.name)
-	s.must(err)
-	d := startDashboard(s.scenario, "--kubeconfig", kubeconfig, "--url=HOME", "--oidc-issuer", provider.Issuer(), "--oidc-client-id", provider.ClientID,
-		"--oidc-client-secret-file", secret, "--oidc-scopes", "email,groups")
+	d, provider := startSignOnDashboard(s.scenario, account.name)
 	path := "/pipelines/" + s.namespace + "/shop"
 	signIn := func(name string) (visitor, string) {
-		provider.QueueUser(&mockoidc.MockUser{Subject: name, Email: name + "@example.com", EmailVerified: true, Groups: []string{"pipeline-" + name + "s"}})
+		provider.expect(name, "pipeline-"+name+"s")
 		v := s.newVisitor()
 		return v, v.gets(http.StatusOK, d.home, nil)
 	}

@@ -6,13 +6,10 @@ import (
 	"net/http"
 	"net/http/cookiejar"
 	"net/url"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/oauth2-proxy/mockoidc"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -98,17 +95,9 @@ func TestTheDashboardsAccountCanDoNoMoreThanItsPages(t *testing.T) {
 		client.FieldOwner(keys.RelayManager+"oidc:boss"), client.DryRunAll))
 	equal(s, "the signature", signed.Spec.Approvals[0].By, owner.name)
 
-	provider, err := mockoidc.Run()
-	s.must(err)
-	s.Cleanup(func() { _ = provider.Server.Close() })
-	secret := filepath.Join(s.TempDir(), "secret")
-	s.must(os.WriteFile(secret, []byte(provider.ClientSecret), 0o600))
-	kubeconfig, err := s.cluster.KubeconfigFor(account.name)
-	s.must(err)
-	d := startDashboard(s, "--kubeconfig", kubeconfig, "--url=HOME", "--oidc-issuer", provider.Issuer(), "--oidc-client-id", provider.ClientID,
-		"--oidc-client-secret-file", secret, "--oidc-scopes", "email,groups", "--oidc-allowed-users", "stranger@example.com,reader@example.com,approver@example.com")
+	d, provider := startSignOnDashboard(s, account.name, "--oidc-allowed-users", "stranger@example.com,reader@example.com,approver@example.com")
 	signIn := func(status int, name string, groups ...string) (visitor, string) {
-		provider.QueueUser(&mockoidc.MockUser{Subject: name, Email: name + "@example.com", EmailVerified: true, Groups: groups})
+		provider.expect(name, groups...)
 		v := s.newVisitor()
 		return v, v.gets(status, d.home, nil)
 	}
