@@ -31,6 +31,8 @@ type Options struct {
 	GatewayThrottle time.Duration
 	// GatewayDefaultBuckets leaves Traefik its own four buckets of latency.
 	GatewayDefaultBuckets bool
+	// Traefik38 runs Traefik 3.8 in place of the pinned one. It is built on first use.
+	Traefik38 bool
 	// Audit has the API server record what ServiceAccounts write, for Writes.
 	Audit bool
 	// AuditReads has it record all their requests instead, for APIRequests.
@@ -87,6 +89,9 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	log.SetLogger(logr.Discard()) // With none, a client made after a long build or install prints a stack trace.
 	// All the cluster's programs are installed together, and the time that takes is not part of the limit below.
 	if _, err := Program(ctx, "etcd"); err != nil {
+		return nil, err
+	}
+	if _, err := Program(ctx, options.gateway()); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)

@@ -49,6 +49,13 @@ func (c *Cluster) TCPListener() (TCPListener, error) {
 
 func tcpListenerName(i int) string { return fmt.Sprint("tcp", i) }
 
+func (o Options) gateway() string {
+	if o.Traefik38 {
+		return "traefik38"
+	}
+	return "traefik"
+}
+
 func (c *Cluster) startGateway(ctx context.Context, throttle time.Duration) error {
 	args := []string{
 		"--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.nocolor",
@@ -78,7 +85,7 @@ func (c *Cluster) startGateway(ctx context.Context, throttle time.Duration) erro
 		listen(tcpListenerName(i), gatewayv1.TCPProtocolType, address, nil)
 	}
 
-	traefik, err := c.launch(ctx, "traefik", args...)
+	traefik, err := c.launch(ctx, c.options.gateway(), args...)
 	if err != nil {
 		return err
 	}

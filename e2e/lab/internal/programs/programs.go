@@ -63,6 +63,7 @@ var catalogue = map[string]program{
 
 // others each come in a way of their own.
 var others = map[string]func(ctx context.Context, cache string) (string, error){
+	"traefik38":        buildTraefik38,
 	"victoria-metrics": unpackVictoriaMetrics,
 }
 
