@@ -64,9 +64,7 @@ func TestReleasesAreJudgedFromVictoriaMetrics(t *testing.T) {
 			s.setImage("v2")
 			s.contains(s.waitPhase(1, config.PhasePromoted).Status.Measurements.Source, counted)
 			s.waitStable("v2")
-			// A step of the default length, since VictoriaMetrics may show the new series of errors some seconds after the others.
-			s.steps(timed(50, time.Minute))
-			s.attach()
+			// The step is shorter than VictoriaMetrics may take to show the new series of errors.
 			s.setImage("v3-errors50")
 			s.contains(s.waitPhase(2, config.PhaseRolledBack).Status.Message, "failed")
 			s.waitRolledBackTo("v2")

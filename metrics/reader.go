@@ -35,6 +35,7 @@ type Reader struct {
 	fixed, known bool
 	// idle says that the last query found nothing new.
 	idle bool
+	skew time.Duration
 }
 
 // NewReader returns a reader of the requests counted after the given time, which may be an earlier reader's Cursor. It
@@ -73,14 +74,10 @@ func (r *Reader) Read(ctx context.Context, until time.Time) ([]analysis.Scrape, 
 	l := &r.ledger
 	for end, now := l.cursor, modelTime(until); end < now; {
 		end = min(now, end.Add(chunk))
-		streams, err := r.fetch(ctx, func(ctx context.Context, f *family) (model.Matrix, error) {
-			return r.client.samples(ctx, span{f, l.cursor.Add(-r.lookback()), end})
-		})
+		fresh, err := r.fetchUncounted(ctx, end)
 		if err != nil {
 			return scrapes, err
 		}
-		r.learnInterval(streams)
-		fresh := l.uncounted(streams)
 		if err := r.findStartingValues(ctx, fresh); err != nil {
 			return scrapes, err
 		}
@@ -94,12 +91,31 @@ func (r *Reader) Read(ctx context.Context, until time.Time) ([]analysis.Scrape, 
 	return scrapes, nil
 }
 
+// fetchUncounted returns the new points up to a time. If some came later than expected, it looks further back for more.
+func (r *Reader) fetchUncounted(ctx context.Context, end model.Time) ([]*targetScrape, error) {
+	l := &r.ledger
+	for {
+		lookback := r.lookback()
+		streams, err := r.fetch(ctx, func(ctx context.Context, f *family) (model.Matrix, error) {
+			return r.client.samples(ctx, span{f, l.cursor.Add(-lookback), end})
+		})
+		if err != nil {
+			return nil, err
+		}
+		r.learnInterval(streams)
+		fresh := l.uncounted(streams)
+		if r.AssumeSkew(l.skewOf(fresh)); 2*r.skew <= lookback {
+			return fresh, nil
+		}
+	}
+}
+
 // lookback is how far before the cursor a query starts, to include the previous samples and those that came late.
 func (r *Reader) lookback() time.Duration {
 	if !r.known || (r.idle && !r.fixed) {
 		return chunk
 	}
-	return max(3*r.ledger.interval, 10*time.Second)
+	return max(3*r.ledger.interval, 10*time.Second, 2*r.skew)
 }
 
 // fetch reads all families at once.

@@ -107,6 +107,7 @@ func (w *worker) read(ctx context.Context, source *connection, r evidence.Reques
 	scrapes, err := w.reader.Read(ctx, w.clock.Now())
 	if err == nil {
 		w.readAt = w.clock.Now()
+		w.followSkew(ctx, source)
 	}
 	if errors.Is(err, metrics.ErrNoTarget) && source.Client == nil && r.Method != "" && !w.run.StableHasRequests() {
 		return nil, nil // The source lists other apps' pods.
@@ -119,7 +120,10 @@ func (w *worker) read(ctx context.Context, source *connection, r evidence.Reques
 	if err := w.openReader(source, r); err != nil {
 		return nil, err
 	}
-	return w.reader.Read(ctx, w.clock.Now())
+	if scrapes, err = w.reader.Read(ctx, w.clock.Now()); err == nil {
+		w.followSkew(ctx, source)
+	}
+	return scrapes, err
 }
 
 // targetsPatience is how long listed targets may fail before Prometheus is read in their place.

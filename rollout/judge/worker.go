@@ -51,6 +51,7 @@ type worker struct {
 	// noSource says that the run does without a MetricSource.
 	noSource bool
 	stores   stores
+	skew     skew
 }
 
 // progress is the worker's own part of a checkpoint. Its field names are stored, so they must not change.
@@ -86,11 +87,11 @@ func (w *worker) evaluate(ctx context.Context, r evidence.Request) (*evidence.Re
 	}
 	r = unrouted(r, source.Spec)
 	newStep := w.beginStep(r)
-	w.run.Route(analysis.Routing{Routed: r.Routed, Withdrawn: r.Withdrawn, Restored: r.Restored, Limit: r.Limit})
 	scrapes, err := w.read(ctx, source, r)
 	if w.reader == nil {
 		return w.unavailable(r, err), w.retry()
 	}
+	w.run.Route(analysis.Routing{Routed: w.missedFrom(r), Withdrawn: r.Withdrawn, Restored: r.Restored, Limit: r.Limit})
 	if w.PastInDoubt && len(scrapes) > 0 {
 		if err := w.readPast(ctx, source, r, w.run); err != nil && !w.Direct {
 			w.reader = nil // A new reader will read these scrapes again.
@@ -215,7 +216,7 @@ func (w *worker) beginStep(r evidence.Request) bool {
 		Start: r.Since, Share: r.Share, Sticky: r.Sticky, CountsUnrouted: w.reader.CountsUnrouted(),
 		Last: r.Last, Again: again, NewPods: r.Candidate.Desired > w.Pods, Promoted: r.Promoted,
 	}, r))
-	w.Step, w.Pods = keyOf(r), r.Candidate.Desired
+	w.Step, w.Pods, w.skew.enoughAt = keyOf(r), r.Candidate.Desired, time.Time{}
 	return true
 }
 
@@ -269,6 +270,7 @@ func (w *worker) judge(ctx context.Context, source *connection, r evidence.Reque
 	result.Verdict, result.Reason, result.Message, result.Check, result.Stuck = evidence.Verdict(report.Verdict), report.Reason, report.Message, report.Name, report.Stuck
 	result.Measurements, result.Checkpoint = measurements(report, candidate, stable), w.checkpoint(ctx)
 	result.Measurements.Source = w.describeReading()
+	w.awaitLateSeries(r, &result)
 	switch {
 	case result.Verdict == evidence.Fail || (result.Verdict == evidence.Suspect && r.Withdrawn.IsZero()) || result.Verdict == evidence.Cleared:
 		return result

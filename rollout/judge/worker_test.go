@@ -65,6 +65,8 @@ type stage struct {
 	down       atomic.Bool
 	// blank has Prometheus answer with no series, as a replica that has lost its storage does.
 	blank atomic.Bool
+	// pushed has Prometheus admit that its samples come by remote write. Otherwise it stands for one that scrapes.
+	pushed atomic.Bool
 }
 
 func newStage(t *testing.T, prometheus *promtest.Server) *stage {
@@ -74,6 +76,10 @@ func newStage(t *testing.T, prometheus *promtest.Server) *stage {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.down.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		if path.Base(r.URL.Path) == "flags" && !s.pushed.Load() {
+			_, _ = w.Write([]byte(`{"status": "success", "data": {"storage.tsdb.path": "data/"}}`))
 			return
 		}
 		if s.blank.Load() {
