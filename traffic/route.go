@@ -129,6 +129,9 @@ func KeepSplits(stored, update *unstructured.Unstructured) error {
 	before := readRecord(stored)
 	own := editor{namespace: update.GetNamespace()}
 	rules := specOf(update).list("rules")
+	if len(before.Splits) > 0 && !fromManifest(update) && repeats(specOf(stored)["rules"], specOf(update)["rules"]) {
+		rules = specOf(stored).list("rules")
+	}
 	// The update may be an old copy of the route, with the edits and the record of an earlier step.
 	if theirs := readRecord(update); len(theirs.Rules) > 0 && annotation(update) != annotation(stored) {
 		rules = own.undo(rules, theirs, true)
