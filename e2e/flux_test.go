@@ -11,6 +11,7 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -26,6 +27,7 @@ import (
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/e2e/lab"
+	"github.com/perch-delivery/perch/internal/kube/keys"
 )
 
 // A fluxKind is one of the two ways in which Flux applies an app.
@@ -48,8 +50,8 @@ var (
 	}
 )
 
-// cancelling labels what the controllers with the gate CancelHealthCheckOnNewRevision look after.
-const cancelling = "cancelling"
+// controllers is the label that gives an object to other controllers than those with the default settings.
+const controllers = "controllers"
 
 // TestFlux runs Flux's own controllers, with drift correction every second.
 func TestFlux(t *testing.T) {
@@ -59,8 +61,8 @@ func TestFlux(t *testing.T) {
 	s.must(cluster.InstallFlux(s.ctx))
 	for _, controller := range []string{"kustomize-controller", "helm-controller"} {
 		for _, args := range [][]string{
-			{"--watch-label-selector=!" + cancelling, "--concurrent=8"},
-			{"--watch-label-selector=" + cancelling, "--feature-gates=CancelHealthCheckOnNewRevision=true"},
+			{"--watch-label-selector=!" + controllers, "--concurrent=8"},
+			{"--watch-label-selector=" + controllers + "=cancelling", "--feature-gates=CancelHealthCheckOnNewRevision=true"},
 		} {
 			_, err := cluster.RunFlux(s.ctx, controller, args...)
 			s.must(err)
@@ -78,6 +80,12 @@ func TestFlux(t *testing.T) {
 			})
 		}
 	}
+	for name, first := range map[string]config.Step{"Weight": gated(25), "Match": {Match: previewHeader, For: config.NewDuration(time.Second), Approval: true}} {
+		t.Run("HelmReleaseRace"+name, func(t *testing.T) {
+			t.Parallel()
+			(&fluxScenario{scenario: newScenarioIn(t, cluster, uniqueNamespace(t)), kind: fluxHelmRelease}).racesEveryEdit(first)
+		})
+	}
 }
 
 func (s *fluxScenario) verdicts() {
@@ -88,6 +96,14 @@ func (s *fluxScenario) verdicts() {
 	s.waitStable("v2")
 	s.noRequestFailed()
 
+	// Another tenant's labels name this Kustomization or HelmRelease.
+	other := s.neighbour()
+	other.Deployment.Labels = s.getDeployment().Labels
+	delete(other.Deployment.Labels, keys.Policy)
+	other.start()
+	other.setImage("v2-crash")
+	other.waitRolledBackTo("v1")
+
 	s.load = s.send(lab.Load{})
 	s.commit("v3-errors50")
 	// Flux names whichever object it has first seen fail, and leaves out that object's message. Both have the reason.
@@ -96,12 +112,31 @@ func (s *fluxScenario) verdicts() {
 	for _, kind := range []string{"deployment", "rolloutpolicy"} {
 		s.contains(s.kubectl("get", kind, "checkout", "-o", "jsonpath={.status.conditions[*].message}"), "was rolled back by run checkout-2")
 	}
+	// So Perch puts the reason among the events of Flux's own object.
+	events := s.waitDescribed("Deployment/" + s.namespace + "/checkout: Run checkout-2 of demo:v3-errors50: " + s.run(2).Status.Message)
+	s.matches(events, `Warning +RolledBack .* perch .*candidate failed`)
+	s.lacks(events, other.namespace+"/")
 
 	// The last rollback must not fail the fix.
 	s.commit("v4")
 	s.waitReady(metav1.ConditionTrue)
 	equal(s, "the run when Flux is ready", s.run(3).Status.Phase, config.PhasePromoted)
 	equal(s, "runs", len(s.runs()), 3)
+
+	// A policy that cannot work fails in the same way.
+	s.steps(mirrorAll, timed(50, time.Second))
+	s.commit("v4")
+	s.waitDescribed("RolloutPolicy/" + s.namespace + "/checkout: " + s.waitPolicy(config.ConditionStalled, "MirrorNotSupported").Message)
+}
+
+// waitDescribed waits until `kubectl describe` shows a text for the Kustomization or HelmRelease, and returns all that it shows.
+func (s *fluxScenario) waitDescribed(text string) (described string) {
+	s.Helper()
+	s.retry("an event with "+text, func() error {
+		described = s.kubectl("describe", s.kind.name, "shop")
+		return unless(strings.Contains(described, text), "there is:\n%s", described)
+	})
+	return described
 }
 
 // Flux names the StatefulSet or its policy, whichever it first sees Stalled.
@@ -137,7 +172,7 @@ func (s *fluxScenario) revertAfterTheVerdict() {
 }
 
 func (s *fluxScenario) revertAtOnce() {
-	s.labels = "{" + cancelling + `: "true"}`
+	s.labels = "{" + controllers + ": cancelling}"
 	s.steps(gated(25))
 	s.startWith(s.kind.waits)
 	s.commit("v2")
@@ -177,11 +212,21 @@ func (s *fluxScenario) drift() {
 	equal(s, "runs", len(s.runs()), 1)
 	equal(s, "the selector", get(s.scenario, "checkout", &corev1.Service{}).Spec.Selector, s.Service.Spec.Selector)
 	equal(s, "changes of the route: two steps and the restoring", s.getRoute("checkout").Generation-1, 3)
+	// Flux compares a read with a later dry run, so it reports an edit that falls between them: see racesEveryEdit.
+	if reports := s.driftReports(); reports > 3 {
+		s.Errorf("Flux reported the route as drifted %d times, for 3 edits", reports)
+	}
+}
+
+// driftReports counts how often Flux has found the route changed.
+func (s *fluxScenario) driftReports() (n int32) {
+	drifted := regexp.MustCompile(`(?s)has drifted.*HTTPRoute|HTTPRoute\S+ configured`)
 	for _, event := range list(s.scenario, &corev1.EventList{}).Items {
-		if event.InvolvedObject.Kind == s.kind.name && !strings.Contains(event.Message, " created") {
-			s.lacks(event.Message, "HTTPRoute")
+		if event.InvolvedObject.Kind == s.kind.name && !strings.HasPrefix(event.Reason, "DriftCorrect") && drifted.MatchString(event.Message) {
+			n += max(1, event.Count)
 		}
 	}
+	return n
 }
 
 // A fluxScenario does source-controller's work. Each commit is an archive, which is both a chart and a folder of manifests.

@@ -113,5 +113,8 @@ func (r *reconciler) Emit(ctx context.Context, events []change.Event) {
 		}
 		log.FromContext(ctx).Info(e.Message, "reason", e.Reason, "object", e.About.GetName())
 		r.events.Eventf(e.About, nil, kind, string(e.Reason), string(e.Reason), "%s", plain.Truncate(e.Message, maxNote))
+		if e.Warning {
+			r.tellFlux(ctx, e)
+		}
 	}
 }
