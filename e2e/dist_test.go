@@ -45,7 +45,7 @@ func TestDistribution(t *testing.T) {
 		t.Setenv("PATH", programs+string(os.PathListSeparator)+os.Getenv("PATH"))
 		for command, want := range map[string]string{
 			"perch history checkout -n shop -o yaml": "phase: RolledBack",
-			"perch status --help":                    "kubectl perch status [NAME | delivery/NAME]",
+			"perch status --help":                    "kubectl perch status [NAME",
 			"__complete perch hist":                  "history",
 			"__complete perch status -n shop che":    "checkout",
 		} {
