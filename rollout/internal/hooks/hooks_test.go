@@ -242,6 +242,7 @@ func TestNewJob(t *testing.T) {
 	spec.Template.Labels = map[string]string{"app": "checkout", "team": "shop"}
 	spec.Template.Spec.Containers = []corev1.Container{{Name: "test", Env: []corev1.EnvVar{{Name: "TARGET", Value: "$(PERCH_CANDIDATE_URL)"}}}}
 	run := runWith(config.Hook{Name: "smoke", When: config.BeforeTraffic, Job: spec})
+	run.Spec.Stable.Hash, run.Spec.Candidate.Hash = "old", "new"
 
 	job := newJob(run, pending(run)[0], map[string]string{"app": "checkout"})
 	pod := job.Spec.Template
@@ -254,6 +255,10 @@ func TestNewJob(t *testing.T) {
 	}
 	if env := pod.Spec.Containers[0].Env; env[3].Value != "http://checkout-candidate.shop.svc:8080" || env[len(env)-1].Name != "TARGET" {
 		t.Errorf("the environment is %v", env)
+	}
+	want := []corev1.EnvVar{{Name: "PERCH_NAMESPACE", Value: "shop"}, {Name: "PERCH_STABLE_HASH", Value: "old"}, {Name: "PERCH_CANDIDATE_HASH", Value: "new"}}
+	if got := pod.Spec.Containers[0].Env[5:8]; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 	if other := newJob(run, pending(run)[0], map[string]string{"app": "checkout", "tier": "web"}); len(other.Spec.Template.Labels) != 2 {
 		t.Errorf("labels that the Service does not select were changed to %v", other.Spec.Template.Labels)

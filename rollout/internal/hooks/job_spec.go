@@ -81,5 +81,8 @@ func environment(d description) []corev1.EnvVar {
 		{Name: "PERCH_CANDIDATE_SERVICE", Value: d.Candidate.Service},
 		{Name: "PERCH_CANDIDATE_URL", Value: d.Candidate.URL},
 		{Name: "PERCH_OUTCOME", Value: string(outcome)},
+		{Name: "PERCH_NAMESPACE", Value: d.Namespace},
+		{Name: "PERCH_STABLE_HASH", Value: d.Stable.Hash},
+		{Name: "PERCH_CANDIDATE_HASH", Value: d.Candidate.Hash},
 	}
 }
