@@ -190,6 +190,44 @@ func TestImportedRolloutWithNoRouting(t *testing.T) {
 	equal(s, "the check that failed", s.waitPhase(1, config.PhaseRolledBack).Status.Verdict.Check, "health")
 }
 
+const repeatingInput = `
+apiVersion: argoproj.io/v1alpha1
+kind: Rollout
+metadata: {name: checkout}
+spec:
+  replicas: 4
+  selector: {matchLabels: {app: checkout}}
+  template: %s
+  strategy:
+    canary:
+      steps:
+        - setWeight: 20
+        - analysis: {templates: [{templateName: probe}]}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: AnalysisTemplate
+metadata: {name: probe}
+spec:
+  metrics:
+    - name: probe
+      interval: 1s
+      count: 3
+      provider: {job: {spec: {template: {spec: {containers: [{name: test, image: "demo:probe"}]}}}}}
+`
+
+func TestImportedJobRunsAsOftenAsItDid(t *testing.T) {
+	slow(t)
+	s := newScenario(t)
+	noService.arrange(s)
+	s.pipe(s.imported(fmt.Sprintf(repeatingInput, s.asJSON(s.Deployment.Spec.Template))), "apply", "-f", "-")
+	s.waitPolicy(config.ConditionReady, "Guarding")
+
+	s.setImage("v2")
+	s.waitPhase(1, config.PhasePromoted)
+	equal(s, "hooks", s.waitHooks(1), []string{"probe:Passed", "probe:Passed", "probe:Passed"})
+	s.started("probe", 3)
+}
+
 const daemonSetInput = `
 apiVersion: flagger.app/v1beta1
 kind: Canary

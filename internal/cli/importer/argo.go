@@ -32,12 +32,17 @@ type argoCanary struct {
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable"`
 	CanaryMetadata *podMetadata        `json:"canaryMetadata"`
 	StableMetadata *podMetadata        `json:"stableMetadata"`
-	Analysis       *analysisRef        `json:"analysis"`
+	Analysis       *backgroundAnalysis `json:"analysis"`
 	Steps          []argoStep          `json:"steps"`
 	TrafficRouting *struct {
 		MaxTrafficWeight int32                      `json:"maxTrafficWeight"`
 		Plugins          map[string]json.RawMessage `json:"plugins"`
 	} `json:"trafficRouting"`
+}
+
+type backgroundAnalysis struct {
+	analysisRef  `json:",inline"`
+	StartingStep *int `json:"startingStep"`
 }
 
 type argoBlueGreen struct {
@@ -53,10 +58,11 @@ type argoBlueGreen struct {
 	ActiveMetadata        *podMetadata        `json:"activeMetadata"`
 }
 
+const sized = "the candidate is sized to its traffic, and stable keeps all its pods"
+
 var rolloutHarmless = func() harmless {
 	const (
 		canary, blueGreen = "spec.strategy.canary.", "spec.strategy.blueGreen."
-		sized             = "the candidate is sized to its traffic, and stable keeps all its pods"
 		history           = "a policy keeps its last historyLimit runs, with their measurements"
 	)
 	h := harmless{
@@ -66,12 +72,11 @@ var rolloutHarmless = func() harmless {
 		"spec.analysis":              history,
 		"spec.workloadRef.scaleDown": "the Deployment runs the pods again",
 
-		canary + "dynamicStableScale": sized, canary + "minPodsPerReplicaSet": sized, canary + "steps.setCanaryScale": sized,
+		canary + "dynamicStableScale": sized, canary + "minPodsPerReplicaSet": sized,
 		canary + "replicaProgressThreshold":               "a step starts once all the pods that it needs are ready",
 		canary + "pingPong":                               "the policy guards one Service",
 		canary + "scaleDownDelaySeconds":                  "old pods go in the Deployment's rolling update; a last step of weight 100 keeps them warm",
 		canary + "trafficRouting.managedRoutes":           "Perch adds and removes the rules of match steps by itself",
-		canary + "analysis.startingStep":                  "criteria hold from the first step",
 		canary + "steps.experiment.analysisRunMetadata":   "there are no AnalysisRuns",
 		canary + "steps.experiment.scaleDownDelaySeconds": "the candidate's pods stay for the next step",
 		blueGreen + "previewReplicaCount":                 "the preview runs at full size",
@@ -130,7 +135,7 @@ func (r *release) fromArgo() {
 // start writes what both strategies share.
 func (a *rollout) start(stableAt place, stable string, candidateAt place, candidate string) {
 	a.podLabels = a.templateLabels()
-	a.naming = naming{stableService: stable, sharedServices: a.servicesBeside(stable, candidate), blueGreen: a.Strategy.BlueGreen != nil}
+	a.naming = naming{stableService: stable, sharedServices: a.servicesBeside(stable, candidate)}
 	if stable == "" {
 		stable = a.chooseService(stableAt, candidate)
 	}
@@ -138,6 +143,7 @@ func (a *rollout) start(stableAt place, stable string, candidateAt place, candid
 		a.invalid(stableAt, "%q cannot be the name of a Service", stable)
 	}
 	a.startPolicy(stable, config.Workload{Name: cmp.Or(a.WorkloadRef, &reference{Name: a.origin.Name}).Name})
+	a.naming.blueGreen = a.Strategy.BlueGreen != nil || stable != "" && a.Strategy.Canary.onlyPreviews()
 	a.naming.twin = twinOf(stable, a.naming.blueGreen)
 	a.convertWorkload()
 	if candidate != "" {

@@ -111,12 +111,15 @@ func (n *analysis) gather(at place, ref analysisRef) {
 }
 
 func (n *analysis) length(at place, m argoMetric) time.Duration {
-	fill := func(text string) string {
-		filled, _ := n.args.fill(text) // What cannot be filled in adds no time.
-		return filled
-	}
-	count, _ := strconv.Atoi(fill(cmp.Or(m.Count, m.ConsecutiveSuccessLimit, &intstr.IntOrString{}).String()))
-	return n.duration(at.child("initialDelay"), fill(m.InitialDelay), 0) + time.Duration(max(0, count-1))*n.duration(at.child("interval"), fill(m.Interval), 0)
+	text, _ := n.args.fill(cmp.Or(m.Count, m.ConsecutiveSuccessLimit, &intstr.IntOrString{}).String())
+	count, _ := strconv.Atoi(text) // What cannot be filled in adds no time.
+	return n.filledDuration(at.child("initialDelay"), m.InitialDelay) + spanOf(max(1, count), n.filledDuration(at.child("interval"), m.Interval))
+}
+
+// filledDuration is 0 if an argument in the text has no value.
+func (n *analysis) filledDuration(at place, text string) time.Duration {
+	filled, _ := n.args.fill(text)
+	return n.duration(at, filled, 0)
 }
 
 func (n *analysis) isDryRun(metric string) bool {

@@ -35,51 +35,69 @@ type experimentTemplate struct {
 	} `json:"service"`
 }
 
+func (t experimentTemplate) isCanary() bool { return t.SpecRef == "canary" }
+
+// endless reports whether it went on until a person ended it.
+func (e *experiment) endless() bool {
+	for _, analysis := range e.Analyses {
+		if analysis.RequiredForCompletion {
+			return false
+		}
+	}
+	return e.Duration == ""
+}
+
+// weight is the traffic that it gave to the new version.
+func (e *experiment) weight() (weight int32) {
+	for _, t := range e.Templates {
+		if t.isCanary() {
+			weight += t.Weight
+		}
+	}
+	return weight
+}
+
+// joinsService reports whether its new pods got the same work as all others with the template's labels, as they do with no routing.
+func (e *experiment) joinsService(c *argoCanary) bool {
+	return c.TrafficRouting == nil && c.StableService == "" &&
+		slices.ContainsFunc(e.Templates, func(t experimentTemplate) bool { return t.isCanary() && len(t.Metadata.Labels) == 0 })
+}
+
 // convertExperiment makes a step of an experiment, since every step runs the candidate beside stable and compares them.
-// It reports whether the experiment went on until a person ended it.
-func (a *rollout) convertExperiment(at place, e *experiment, full int32) (endless bool) {
+func (a *rollout) convertExperiment(at place, e *experiment, full int32) {
 	defer func(outside naming) { a.naming = outside }(a.naming)
 	for i, t := range e.Templates {
 		a.naming.podLabels = slices.Concat(a.naming.podLabels, slices.Sorted(maps.Keys(t.Metadata.Labels)))
 		a.noteAddedLabels(at.child("templates").index(i).child("metadata"), t.Metadata.Labels)
-		if t.Service.Name != "" && t.SpecRef == "canary" {
+		if t.Service.Name != "" && t.isCanary() {
 			a.naming.candidateServices = slices.Concat(a.naming.candidateServices, []string{t.Service.Name})
 		} else if t.Service.Name != "" {
 			a.naming.gone = slices.Concat(a.naming.gone, []string{t.Service.Name})
 		}
 	}
 	a.convertExperimentTraffic(at, e, full)
-	length, endless := a.duration(at.child("duration"), e.Duration, 0), e.Duration == ""
+	length := a.duration(at.child("duration"), e.Duration, 0)
 	for i, analysis := range e.Analyses {
 		ref := &analysisRef{Templates: []templateRef{analysis.templateRef}, Args: e.fillHashes(analysis.Args), DryRun: e.DryRun}
 		if took := a.convertAnalysisStep(at.child("analyses").index(i), ref); analysis.RequiredForCompletion {
-			length, endless = max(length, took), false
+			length = max(length, took)
 		}
 	}
 	a.lengthen(at, length)
-	return endless
 }
 
 func (a *rollout) convertExperimentTraffic(at place, e *experiment, full int32) {
-	var weight int32
-	joinsService := false
-	for _, t := range e.Templates {
-		if t.SpecRef == "canary" {
-			weight += t.Weight
-			joinsService = joinsService || len(t.Metadata.Labels) == 0
-		}
-	}
-	// With no routing, the experiment's pods got the same work as all others that have the template's labels.
-	joinsService = joinsService && a.Strategy.Canary.TrafficRouting == nil && a.Strategy.Canary.StableService == ""
 	const compared = "No extra pods start: the candidate is compared with stable"
-	switch {
+	switch weight := e.weight(); {
+	case a.naming.blueGreen:
+		a.note(Changed, at, "now a part of the preview: call Service %s to try its new pods. No baseline pods start", a.naming.twin)
 	case weight > 0:
 		if percent := min(100, percentOf(a.weight+weight, full)); a.addStep(at, config.Step{Weight: &percent, For: config.NewDuration(0)}) {
 			a.note(Changed, at, "now a step of %g%%, all that the new version had during it, which it keeps until a higher weight. "+compared, percent)
 		}
 	case len(a.steps()) > 0:
 		a.note(Changed, at, "now a part of the step before it. "+compared)
-	case joinsService:
+	case e.joinsService(a.Strategy.Canary):
 		weight := steps.OnePod
 		if a.naming.routed {
 			weight = 100 / float64(1+max(1, *cmp.Or(a.Replicas, new(int32(1)))))
@@ -105,7 +123,7 @@ func (e *experiment) fillHashes(args []argument) []argument {
 			name := placeholder.FindStringSubmatch(match)[1]
 			t := slices.IndexFunc(e.Templates, func(t experimentTemplate) bool { return name == "templates."+t.Name+".podTemplateHash" })
 			switch {
-			case t >= 0 && e.Templates[t].SpecRef == "canary":
+			case t >= 0 && e.Templates[t].isCanary():
 				return markHash
 			case t >= 0:
 				return markStableHash

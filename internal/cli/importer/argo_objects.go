@@ -159,9 +159,13 @@ func (a *rollout) convertRoutes(candidate string) {
 // noteRouting says how the steps will give the candidate its share.
 func (a *rollout) noteRouting(service string, routed bool) {
 	canary, at := a.Strategy.Canary, a.at("spec.strategy.canary")
-	a.naming.routed = routed || canary == nil || canary.TrafficRouting != nil && canary.TrafficRouting.Plugins["argoproj-labs/gatewayAPI"] != nil
+	a.naming.routed = routed || a.naming.blueGreen || canary.TrafficRouting != nil && canary.TrafficRouting.Plugins["argoproj-labs/gatewayAPI"] != nil
 	switch {
 	case canary == nil:
+	case a.naming.blueGreen:
+		if canary.TrafficRouting != nil && !routed {
+			a.note(Todo, at.child("trafficRouting"), "Perch switches Service %s itself: have your router send all requests to it, with no canary destination and no subset by Argo's hash", service)
+		}
 	case canary.TrafficRouting == nil && routed:
 		a.note(Changed, at, "a weight was a share of the pods. Since Service %s has a route, it is now a share of that route's requests", service)
 	case canary.TrafficRouting == nil:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"math"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -17,10 +18,15 @@ type argoStep struct {
 		Duration *intstr.IntOrString `json:"duration"`
 	} `json:"pause"`
 	Analysis       *analysisRef    `json:"analysis"`
+	SetCanaryScale *canaryScale    `json:"setCanaryScale"`
 	SetHeaderRoute *headerRoute    `json:"setHeaderRoute"`
 	SetMirrorRoute *mirrorRoute    `json:"setMirrorRoute"`
 	Experiment     *experiment     `json:"experiment"`
 	Plugin         json.RawMessage `json:"plugin"`
+}
+
+func (s argoStep) waitsForPerson() bool {
+	return s.Pause != nil && s.Pause.Duration == nil || s.Experiment != nil && s.Experiment.endless()
 }
 
 type headerRoute struct {
@@ -47,13 +53,18 @@ func (a *rollout) convertCanary(at place, canary *argoCanary) {
 	if canary.TrafficRouting != nil {
 		full = cmp.Or(canary.TrafficRouting.MaxTrafficWeight, full)
 	}
+	if a.naming.blueGreen {
+		a.startPreview(at.child("steps"))
+	}
 	var gatesBeforeTraffic []place
+	var starts []moment
 	for i, step := range canary.Steps {
 		at := at.child("steps").index(i)
 		a.convertTraffic(at, step, full)
-		waitsForPerson := a.convertWaits(at, step, full)
+		starts = append(starts, a.now())
+		a.convertWaits(at, step, full)
 		switch steps := a.steps(); {
-		case !waitsForPerson:
+		case !step.waitsForPerson() || a.naming.blueGreen:
 		case len(steps) == 0:
 			gatesBeforeTraffic = append(gatesBeforeTraffic, at)
 		default:
@@ -63,7 +74,7 @@ func (a *rollout) convertCanary(at place, canary *argoCanary) {
 			a.note(Lost, at, "there are no step plugins: write it as a hook")
 		}
 	}
-	if len(a.steps()) == 0 {
+	if len(a.steps()) == 0 && !a.naming.blueGreen {
 		a.policy.Spec.Canary = a.policy.Spec.WithDefaults().Canary
 		a.note(Changed, at.child("steps"), "no step gives the candidate traffic, so the policy has Perch's default steps")
 	}
@@ -71,20 +82,37 @@ func (a *rollout) convertCanary(at place, canary *argoCanary) {
 		a.loseFirstGate(gate)
 	}
 	if canary.Analysis != nil {
-		a.convertAnalysis(at.child("analysis"), canary.Analysis, config.DuringSteps)
+		a.convertBackground(at.child("analysis"), canary.Analysis, starts)
 	}
 }
 
-// convertWaits adds what a step measures and how long it takes. It reports whether the step then waited for a person.
-func (a *rollout) convertWaits(at place, step argoStep, full int32) bool {
+// convertBackground takes the moment at which each of Argo's steps starts.
+func (a *rollout) convertBackground(at place, b *backgroundAnalysis, starts []moment) {
+	start := moment{step: min(0, len(a.steps())-1)}
+	if b.StartingStep != nil {
+		a.note(Changed, at.child("startingStep"), "left out: criteria hold from the first step")
+		if i := min(*b.StartingStep, len(starts)-1); i >= 0 && starts[i].step >= 0 {
+			start = starts[i]
+		}
+	}
+	inline := len(a.repeats)
+	a.convertAnalysis(at, &b.analysisRef, config.DuringSteps)
+	for i := inline; i < len(a.repeats); i++ {
+		a.repeats[i].start, a.repeats[i].background = start, true
+	}
+}
+
+// convertWaits adds what a step measures and how long it takes.
+func (a *rollout) convertWaits(at place, step argoStep, full int32) {
 	if step.Analysis != nil {
 		a.lengthen(at.child("analysis"), a.convertAnalysisStep(at.child("analysis"), step.Analysis))
 	}
-	endless := step.Experiment != nil && a.convertExperiment(at.child("experiment"), step.Experiment, full)
+	if step.Experiment != nil {
+		a.convertExperiment(at.child("experiment"), step.Experiment, full)
+	}
 	if step.Pause != nil && step.Pause.Duration != nil {
 		a.lengthen(at, a.duration(at.child("pause.duration"), step.Pause.Duration.String(), 0))
 	}
-	return endless || step.Pause != nil && step.Pause.Duration == nil
 }
 
 func percentOf(weight, full int32) float64 {
@@ -92,10 +120,12 @@ func percentOf(weight, full int32) float64 {
 }
 
 func (a *rollout) convertTraffic(at place, step argoStep, full int32) {
-	brief := config.NewDuration(0)
 	if weight := step.SetWeight; weight != nil && (*weight != 0 || len(a.steps()) > 0) {
 		a.weight = *weight
-		a.addStep(at, config.Step{Weight: new(percentOf(*weight, full)), For: brief})
+		a.addStep(at, config.Step{Weight: new(percentOf(*weight, full)), For: config.NewDuration(0)})
+	}
+	if step.SetCanaryScale != nil && !a.naming.blueGreen {
+		a.note(Changed, at.child("setCanaryScale"), "left out: "+sized)
 	}
 	// In Argo, a route without a match removes the route of that name. Perch's next step does that by itself.
 	if route := step.SetHeaderRoute; route != nil && len(route.Match) > 0 {
@@ -105,17 +135,27 @@ func (a *rollout) convertTraffic(at place, step argoStep, full int32) {
 		}
 		if match, ok := headers.exact(); !ok {
 			a.note(Lost, at, "a match step takes exact headers and one cookie, so these requests never try the candidate")
-		} else if a.addStep(at, config.Step{Match: match, For: brief}) {
+		} else if a.addRouteStep(at, config.Step{Match: match}) {
 			a.note(Changed, at, "matching requests go to the candidate for this step alone, not until the route is removed")
 		}
 	}
 	if route := step.SetMirrorRoute; route != nil && len(route.Match) > 0 {
 		if route.takesAll() {
-			a.addStep(at, config.Step{Mirror: &config.Mirror{Percent: min(100, max(0, route.Percentage))}, For: brief})
+			a.addRouteStep(at, config.Step{Mirror: &config.Mirror{Percent: min(100, max(0, route.Percentage))}})
 		} else {
 			a.note(Lost, at, "a mirror step copies every kind of request, writes included, and this one copied only some: add one if that is safe")
 		}
 	}
+}
+
+// addRouteStep adds a match or mirror step. Without it, whoever tests by that route would reach stable and not know.
+func (a *rollout) addRouteStep(at place, step config.Step) bool {
+	if slices.ContainsFunc(a.steps(), func(s config.Step) bool { return s.Weight != nil }) {
+		a.note(Lost, at, "a step has a weight, a match or a mirror, and never two, so this route is left out: move it before the first weight")
+		return false
+	}
+	step.For = config.NewDuration(0)
+	return a.addStep(at, step)
 }
 
 func (m *mirrorRoute) takesAll() bool {
@@ -144,6 +184,8 @@ func (a *rollout) lengthen(at place, by time.Duration) {
 	if steps := a.steps(); len(steps) > 0 {
 		last := &steps[len(steps)-1]
 		last.For = config.NewDuration(last.For.Get() + by)
+	} else if preview := a.policy.Spec.BlueGreen; preview != nil && by > 0 {
+		preview.Preview = config.NewDuration(preview.Preview.Get() + by)
 	} else if by > 0 {
 		a.note(Changed, at, "this wait of %s before any traffic is left out: minReadySeconds on the Deployment gives pods time", by)
 	}

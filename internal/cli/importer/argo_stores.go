@@ -103,6 +103,7 @@ func (n *analysis) askWeb(q *request, settings []byte) (resultShape, error) {
 	if err != nil {
 		return resultShape{}, err
 	}
+	q.doubt = q.names.nowOnlyStable(web.URL)
 	// A request that names the version in one place may name the application in another.
 	if namesVersion(q.names.translateText(string(settings)).text) {
 		q.names.sharedServices, q.names.stableService = nil, ""

@@ -113,13 +113,26 @@ func (c *canary) noteHook(at place, w canaryWebhook) {
 		c.note(Changed, at, "it is called before any new pod starts: to test one, make it a DuringSteps hook")
 	}
 	if w.Type == "rollout" && c.process.Iterations > 1 {
-		c.note(Lost, at, "it was called in each of %d iterations, and a hook runs once in a step, so the repeats are dropped: use a criterion, or a Job hook that loops", c.process.Iterations)
+		c.repeatInIterations(at)
 	}
 	if w.Type == "rollout" || w.Type == "pre-rollout" || w.Retries > 0 {
 		c.note(Changed, at, "it is called until it answers, three times at most, and one refusal counts as its result")
 	}
 	if w.DisableTLS {
 		c.note(Todo, at.child("disableTLS"), "Perch always checks certificates: give the receiver one that the controller trusts")
+	}
+}
+
+// repeatInIterations has a hook called in each iteration of each step.
+func (c *canary) repeatInIterations(at place) {
+	iterations, interval := c.process.Iterations, c.duration(c.analysis.child("interval"), c.process.Interval, time.Minute)
+	p := repeat{at: at, what: fmt.Sprintf("it was called in each of %d iterations", iterations), start: moment{step: -1}, interval: interval, span: spanOf(iterations, interval)}
+	if len(c.steps()) == 0 {
+		c.repeats = append(c.repeats, p)
+	}
+	for i := range c.steps() {
+		p.start.step = i
+		c.repeats = append(c.repeats, p)
 	}
 }
 

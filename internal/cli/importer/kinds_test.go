@@ -94,6 +94,41 @@ func TestAJobThatRunsOnceLosesNothing(t *testing.T) {
 	}
 }
 
+const route = "{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: r}, spec: {rules: [{backendRefs: [{name: front}]}]}}"
+
+func TestAJobOnASharedServiceIsNoted(t *testing.T) {
+	for _, c := range []struct {
+		arg, route string
+		lost       int
+		noted      bool
+	}{
+		{"http://front/healthz", route, 1, true},
+		{"front:8080", route, 1, true},
+		{"front", route, 0, true},
+		{"http://front/healthz", "", 0, true},
+		{"http://front-door/", route, 0, false},
+	} {
+		r := mustConvert(t, rolloutWith("canary: {steps: [{setWeight: 10}, "+inStep+"]}", service("front", "app: shop"),
+			fmt.Sprintf("{apiVersion: argoproj.io/v1alpha1, kind: AnalysisTemplate, metadata: {name: a}, spec: {metrics: [{name: m, provider: {job: {spec: {template: {spec: {containers: [{name: t, image: t, args: [%q]}]}}}}}}]}}", c.arg), c.route))
+		if r.lost != c.lost || strings.Contains(r.notes, "have it call front-candidate") != c.noted {
+			t.Errorf("%s: got\n%s", c.arg, r.notes)
+		}
+	}
+}
+
+func TestAWebMetricOnASharedServiceOnlyObserves(t *testing.T) {
+	for url, lost := range map[string]bool{
+		"http://front/stats": true, "http://front.shop:8080": true, "http://front.shop.svc.cluster.local/stats?a=b": true,
+		"https://front.example.com/stats": false, "http://judge.shop.svc/front": false,
+	} {
+		r := mustConvert(t, rolloutWith("canary: {steps: [{setWeight: 10}, "+inStep+"]}", service("front", "app: shop"), route,
+			fmt.Sprintf(`{apiVersion: argoproj.io/v1alpha1, kind: AnalysisTemplate, metadata: {name: a}, spec: {metrics: [{name: m, successCondition: "result < 1", provider: {web: {url: %q}}}]}}`, url)))
+		if (r.lost == 1) != lost || r.policy.Spec.Analysis.Criteria[0].ObserveOnly != lost {
+			t.Errorf("%s: got\n%s", url, r.notes)
+		}
+	}
+}
+
 func TestAHookKeepsItsMetadata(t *testing.T) {
 	r := mustConvert(t, withMetadata(`type: bash, cmd: "curl -H \"Authorization: Bearer $T\" http://shop-canary.shop:80/token | grep token"`))
 	want := map[string]string{"type": "bash", "cmd": `curl -H "Authorization: Bearer $T" http://shop-candidate.shop:80/token | grep token`}

@@ -73,3 +73,19 @@ func renameHost(text, service, with string) string {
 	host := regexp.MustCompile(`(^|[^\w.-])` + regexp.QuoteMeta(service) + `([^\w-]|$)`)
 	return host.ReplaceAllString(text, "${1}"+with+"${2}")
 }
+
+// callsService reports whether a text has a Service's name in the cluster as the host of a URL, or before a port.
+func callsService(text, service string) bool {
+	host := regexp.QuoteMeta(service) + `(\.[^\s./:]+(\.svc[\w.]*)?)?`
+	return regexp.MustCompile(`://` + host + `([\s:/?"']|$)|(^|[^\w./-])` + host + `:\d`).MatchString(text)
+}
+
+// nowOnlyStable says why a call no longer tries the candidate, if it goes to a Service that reached both versions. It is empty otherwise.
+func (n naming) nowOnlyStable(text string) string {
+	for _, service := range n.sharedServices {
+		if n.routed && callsService(text, service) {
+			return fmt.Sprintf("it calls Service %s, which reached both versions and now reaches only stable: have it call %s", service, twinOf(service, n.blueGreen))
+		}
+	}
+	return ""
+}

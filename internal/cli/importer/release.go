@@ -42,7 +42,9 @@ type release struct {
 	before, after []runtime.Object
 	// prometheus is the address that the queries so far went to.
 	prometheus string
-	notes      []Note
+	// repeats are kept once all steps are known.
+	repeats []repeat
+	notes   []Note
 	// err is the first fault in the input.
 	err error
 }
@@ -175,6 +177,7 @@ func (r *release) addHook(at place, hook config.Hook) bool {
 func (r *release) finish() Import {
 	result := Import{From: r.origin.String()}
 	if r.policy != nil {
+		r.keepRepeats()
 		// A pipe into kubectl never sees the exit code, so the policy itself must fail safe.
 		if slices.ContainsFunc(r.notes, func(n Note) bool { return n.Level == Lost }) {
 			r.approveLast()

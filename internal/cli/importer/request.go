@@ -74,7 +74,7 @@ func (q *request) written(namespace string) (config.JSONQuery, error) {
 	end := strings.IndexAny(rest+"/", "/?")
 	host := strings.NewReplacer(markService, cmp.Or(q.names.twin, markService), markNamespace, cmp.Or(namespace, markNamespace)).Replace(rest[:end])
 	if marker.MatchString(scheme + host) {
-		return out, errors.New("its host comes from a Secret or is known only in a run, and a query's host must be written out")
+		return out, errors.New("its host comes from a Secret or is known only in a run, and a query's host must be written out: write it under analysis.jsonQueries, with ${secret.KEY} for the rest of the URL")
 	}
 	out.URL = scheme + "://" + host + rest[end:]
 	texts, all := []*string{&out.URL, &out.Body}, []string{out.URL, out.Body}
