@@ -142,24 +142,42 @@ func TestARehearsalNamesTheCause(t *testing.T) {
 }
 
 // This is a first user's cluster: no policy, 30 s scrapes, and Traefik as it comes.
-func TestARehearsalNeedsNoPolicyAndFindsCoarseBuckets(t *testing.T) {
-	s := newScenarioIn(t, ownCluster(t, lab.Options{ScrapeInterval: 30 * time.Second, GatewayThrottle: 2 * time.Second, GatewayDefaultBuckets: true}), "shop")
-	s.must(s.cluster.StartController(s.ctx))
-	s.rate = 100
-	s.serve()
-	before := s.getDeployment()
-	rehearsing := s.invokeInBackground("rehearse", "checkout")
-	s.waitRehearsing()
-	rehearsing.exits(2, "4 buckets are too coarse (100ms, 300ms, 1.2s, 5s)", "--metrics.prometheus.buckets=", "it took a weight of 2%", "before its rollback", "nothing is left behind")
-	s.checkNoRehearsal()
-	equal(s, "the Deployment's labels and generation", []any{s.getDeployment().Labels, s.getDeployment().Generation}, []any{before.Labels, before.Generation})
-	equal(s, "failed requests", len(s.load.Requests().Failures()), 0)
+func TestARehearsalInAnOrdinaryCluster(t *testing.T) {
+	cluster := ownCluster(t, lab.Options{ScrapeInterval: 30 * time.Second, GatewayThrottle: 2 * time.Second, GatewayDefaultBuckets: true})
+	if err := cluster.StartController(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	for name, c := range map[string]struct {
+		rate           float64
+		prometheusOnly bool
+		weight         string
+	}{"Busy": {100, false, "2%"}, "Quiet": {2, false, "25%"}, "PrometheusOnly": {100, true, "2%"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newScenarioIn(t, cluster, uniqueNamespace(t))
+			s.rate, s.policy.Spec = c.rate, config.RolloutPolicySpec{Service: "checkout"}
+			if s.serve(); c.prometheusOnly {
+				source := s.ownSource(cluster.PrometheusURL)
+				source.Spec.PrometheusOnly = true
+				s.apply(source)
+				s.attach()
+			}
+			before := s.getDeployment()
+			rehearsing := s.invokeInBackground("rehearse", "checkout")
+			<-rehearsing.done // It has limits of its own, which are longer than a scenario's patience.
+			rehearsing.exits(2, "4 buckets are too coarse (100ms, 300ms, 1.2s, 5s)", "--metrics.prometheus.buckets=", "it took a weight of "+c.weight, "before its rollback", "nothing is left behind")
+			s.checkNoRehearsal()
+			equal(s, "the Deployment's labels", s.getDeployment().Labels, before.Labels)
+			equal(s, "the Deployment's generation", s.getDeployment().Generation, before.Generation)
+			equal(s, "failed requests", len(s.load.Requests().Failures()), 0)
 
-	s.policy.Spec = config.RolloutPolicySpec{Service: "checkout"}
-	s.attach()
-	s.setImage("v2-errors50")
-	s.waitPhase(1, config.PhaseRolledBack)
-	t.Logf("a broken release failed %d requests", len(s.load.Requests().Failures()))
+			s.attach()
+			s.setImage("v2-errors50")
+			s.waitPhase(1, config.PhaseProgressing)
+			s.waitPhase(1, config.PhaseRolledBack)
+			t.Logf("a broken release failed %d requests", len(s.load.Requests().Failures()))
+		})
+	}
 }
 
 func TestARehearsalGivesWay(t *testing.T) {

@@ -20,13 +20,27 @@ type split struct {
 
 // split counts from when the weight was in force, unless little has come since.
 func (s seen) split() split {
-	got := split{float64(s.counts.Candidate.Requests), float64(s.counts.Candidate.Requests + s.counts.Stable.Requests), s.Weight / 100}
-	if from := s.Settled; from != nil {
-		if since := (split{got.copy - float64(from.Candidate), got.all - float64(from.Candidate+from.Stable), got.weight}); since.due() >= fewestDue {
-			return since
-		}
+	if settled := s.settledSplit(); settled.due() >= fewestDue {
+		return settled
 	}
-	return got
+	return s.splitSince(config.RequestCount{})
+}
+
+func (s seen) settledSplit() split {
+	if s.Settled == nil {
+		return split{}
+	}
+	return s.splitSince(*s.Settled)
+}
+
+func (s seen) splitSince(from config.RequestCount) split {
+	copied := s.counts.Candidate.Requests - from.Candidate
+	return split{float64(copied), float64(copied + s.counts.Stable.Requests - from.Stable), s.Weight / 100}
+}
+
+// shareIsMixed reports whether the only counts are long ones, which span the time before the weight or a lower limit on it.
+func (s seen) shareIsMixed() bool {
+	return seconds(s.IntervalSeconds) > exactCounts && s.counts.Candidate.Requests > 0 && s.settledSplit().due() < fewestDue
 }
 
 func (s split) due() float64 { return s.weight * s.all }
@@ -51,7 +65,7 @@ func (s seen) routedShare() (share float64, known bool) {
 // bypassExplains reports whether requests that bypass the routes may be why the copy got less than its weight.
 func (s seen) bypassExplains() bool {
 	got := s.split()
-	if !s.survey.Own.Unrouted || got.fits() || got.copy > got.due() || got.due() < fewestDue {
+	if !s.survey.Own.Unrouted || got.fits() || got.copy > got.due() || got.due() < fewestDue || s.shareIsMixed() {
 		return false
 	}
 	share, known := s.routedShare()
@@ -88,6 +102,9 @@ func (s seen) weights() Finding {
 	case got.due() < fewestDue && got.copy == 0:
 		return failed("TooFewRequests", "the gateway confirmed a weight of %g%% in %s, but only %.0f requests came, and none reached the copy", s.Weight, confirmed, got.all).
 			fix("rehearse when the Service has more traffic, or send it some through the gateway meanwhile")
+	case s.shareIsMixed():
+		return failed("TooFewRequests", "the gateway confirmed a weight of %g%% in %s, and the copy had requests, but too few counts came to measure its share: they come every %s",
+			s.Weight, confirmed, brief(seconds(s.IntervalSeconds))).fix("rehearse with a longer --limit")
 	case s.bypassExplains() && got.copy == 0:
 		return skipped("the gateway confirmed the weight in " + confirmed + ", but no request is known to have passed it")
 	case !got.fits() && !s.bypassExplains():

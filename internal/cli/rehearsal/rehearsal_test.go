@@ -90,6 +90,7 @@ func TestEachFaultHasOneFindingWithAFix(t *testing.T) {
 		"an equal share":              {changes{copyGets(5500)}, "gateway failed WeightsIgnored", "(50%)"},
 		"no share, though all routed": {changes{byPod, alsoSeenBy("traefik", 98), copyGets(0)}, "gateway failed WeightsIgnored", ""},
 		"too few to tell":             {changes{copyGets(0), func(s *status) { s.Measurements.Stable.Requests = 100 }}, "gateway failed TooFewRequests", ""},
+		"one slow scrape":             {changes{copyGets(14), func(s *status) { s.Rehearsal.IntervalSeconds = 60 }}, "gateway failed TooFewRequests", "--limit"},
 		"a late gateway":              {changes{func(s *status) { s.Rehearsal.FirstRequestAt = after(12) }}, "gateway failed SlowGateway", "settle to 24s"},
 		"a refusal":                   {changes{endsWith("RouteRefused", "")}, "gateway failed RouteRefused", "the cause"},
 		"all bypass":                  {changes{blind("traefik", true), alsoSeenBy("client-golang", 50)}, "routing failed RouteBypassed", "50 a second"},

@@ -160,20 +160,19 @@ func (r *release) noteTraffic() {
 // awaitFigures is the action of the state Judging in a rehearsal. It ends once the copy's share is known, or at the limit.
 func (r *release) awaitFigures() *report {
 	seen, j := r.status.Rehearsal, r.in.Judgement
-	began := r.status.Steps[0].StartedAt.Time
+	// With slow scrapes the weight begins under a limit, so the time counts from its last change.
+	shifted, limit := r.timers.startedAt(timerShifted), r.Run.Spec.Rehearsal.Limit.Get()
+	began, requests := shifted, j.Measurements.Candidate.Requests+j.Measurements.Stable.Requests
 	if from := seen.Settled; from != nil {
-		began = from.At.Time
+		began, requests = from.At.Time, requests-from.Candidate-from.Stable
 	}
-	due := seen.Weight / 100 * float64(j.Measurements.Candidate.Requests+j.Measurements.Stable.Requests)
-	if from := seen.Settled; from != nil {
-		due -= seen.Weight / 100 * float64(from.Candidate+from.Stable)
-	}
+	due := seen.Weight / 100 * float64(requests)
 	long := r.passed(began.Add(max(rehearsalLength, 2*j.Interval)))
 	switch {
 	case r.serving().Kind == config.StepPreview: // A switch of all traffic is too much for a rehearsal.
 	case long && r.byCount() && (seen.Survey.Own.Requests == 0 || !seen.Survey.Own.ByPod):
 	case long && due >= rehearsalRequests && (seen.Settled != nil || seen.FirstRequestAt == nil):
-	case r.passed(r.status.Steps[0].StartedAt.Add(r.Run.Spec.Rehearsal.Limit.Get())):
+	case r.passed(shifted.Add(limit)), r.passed(r.status.Steps[0].StartedAt.Add(3 * limit)):
 	default:
 		if r.wakeAfter(time.Second); seen.FirstRequestAt == nil {
 			r.poll(timerShifted)
