@@ -15,9 +15,9 @@ type loss struct {
 }
 
 var losses = map[string]loss{
-	"Deployment":  {func(*scenario) {}, "deployment/checkout", "Deployment not found", "create the workload"},
+	"Deployment":  {func(*scenario) {}, "deployment/checkout", "Workload not found", "create the workload"},
 	"Service":     {func(*scenario) {}, "service/checkout", "Service not found", "Service checkout does not exist"},
-	"StatefulSet": {func(s *scenario) { s.AsStatefulSet() }, "statefulset/checkout", "not found", "create the workload"},
+	"StatefulSet": {func(s *scenario) { s.AsStatefulSet() }, "statefulset/checkout", "Workload not found", "create the workload"},
 }
 
 func (l loss) afterARollback(s *scenario, chromium context.Context) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/e2e/lab"
+	"github.com/perch-delivery/perch/internal/kube/keys"
 )
 
 // plotted returns the values that a chart's line is drawn from, once the chart is on the page.
@@ -218,4 +219,32 @@ func dateThePodsFigures(s *scenario, chromium context.Context) {
 	w.sees("#measures", "the pods may have changed since")
 	w.lacks("#measures", "Ready pods")
 	w.checkLayout("worker")
+}
+
+func watchARehearsal(s *scenario, chromium context.Context) {
+	s.Deployment.Spec.Replicas = new(int32(2))
+	s.steps(gated(25), gated(50))
+	s.start()
+	d, w := look(s, chromium)
+	// This is how perch rehearse asks. The record then stays until the annotation is removed.
+	s.kubectl("annotate", "rolloutpolicy/checkout", keys.Rehearse+"=2m")
+	row := serviceRow(s.namespace)
+	w.sees(row, "Rehearsing")
+	equal(s, "releasing, and in need of attention", []string{w.text("#releasing dd"), w.text("#attention dd")}, []string{"0", "0"})
+
+	w.follow(row + " a.run")
+	w.sees("#verdict", "a rehearsal with a copy of demo:v1")
+	equal(s, "commands, and steps", []int{w.count(".commands button"), w.count(".steps li")}, []int{0, 1})
+	w.checkLayout("rehearsal")
+	w.sees("#state", "Rehearsed")
+	w.sees("#verdict", "it released nothing")
+
+	list := newWindow(s, chromium, d.home)
+	list.open(d.home + "/services/" + s.namespace + "/checkout")
+	list.sees(row, "Guarding")
+	list.sees(".records", "a rehearsal of demo:v1")
+	list.sees("#failure-rate", "0 of 0")
+
+	s.kubectl("annotate", "rolloutpolicy/checkout", keys.Rehearse+"-")
+	w.sees("main", "A rehearsal leaves no record")
 }

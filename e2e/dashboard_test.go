@@ -14,7 +14,7 @@ func TestDashboard(t *testing.T) {
 	chromium := startChromium(t)
 	scenes := map[string]scene{
 		"approval": watchAndApprove, "rollback": readARollback, "paused approval": approveAPausedRun, "changes": nameWhatChanged, "pods": dateThePodsFigures,
-		"search": searchByName, "deleted run": explainADeletedRun,
+		"rehearsal": watchARehearsal, "search": searchByName, "deleted run": explainADeletedRun,
 		"teams": keepTeamsApart, "sites": keepOtherSitesOut, "one namespace": showOneNamespacesHistory,
 		"lost rights": outlastLostRights, "outage": outlastAnOutage,
 		"expiry": signInAgainAfterExpiry, "sign-out": staySignedOut,

@@ -18,6 +18,7 @@ import (
 // These reasons of a policy or a run are not among the API's constants.
 const (
 	ReasonNoReplicas       = "NoReplicas"
+	ReasonNoWorkload       = "DeploymentNotFound"
 	ReasonPausedByUser     = "PausedByUser"
 	ReasonWaitingForMember = "WaitingForMember"
 	ReasonWaitingForGroup  = "WaitingForGroup"

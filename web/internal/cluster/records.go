@@ -59,10 +59,10 @@ func (v *Viewer) records(ctx context.Context, namespace, policy string) ([]Recor
 		for j, column := range table.ColumnDefinitions {
 			cells[column.Name], _ = row.Cells[j].(string)
 		}
-		run, policy := row.Object, row.Object.Labels[keys.Policy]
+		run := row.Object
 		records[i] = Record{
-			Namespace: run.Namespace, Name: run.Name, Policy: policy, UID: run.UID, Started: run.CreationTimestamp.Time,
-			Phase: config.Phase(cells["Phase"]), Why: cells["Why"], Rehearsal: run.Name == config.RehearsalName(policy),
+			Namespace: run.Namespace, Name: run.Name, Policy: run.Labels[keys.Policy], UID: run.UID, Started: run.CreationTimestamp.Time,
+			Phase: config.Phase(cells["Phase"]), Why: cells["Why"], Rehearsal: run.Labels[keys.Rehearsal] != "",
 		}
 	}
 	return records, nil

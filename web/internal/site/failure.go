@@ -33,6 +33,9 @@ func (d deletedRun) Error() string {
 	if rejected := d.policy.Status.Rejected; rejected != nil && rejected.Run == d.name {
 		return fmt.Sprintf("%s was rolled back: %s. `perch retry %s -n %s` tries that version again.", d.name, rejected.Message, d.policy.Name, d.policy.Namespace)
 	}
+	if d.name == config.RehearsalName(d.policy.Name) {
+		return "A rehearsal leaves no record. `perch rehearse` prints its report."
+	}
 	return fmt.Sprintf("%s was deleted, or is older than the runs that its policy keeps.", d.name)
 }
 

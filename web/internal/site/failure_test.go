@@ -31,6 +31,7 @@ func TestAnErrorBecomesAStatusAndAPage(t *testing.T) {
 		{"GET", "/runs/shop/pay-1", forbidden, http.StatusForbidden, `no role|data-refresh="3"`},
 		{"GET", "/runs/shop/pay-1", deletedRun{"pay-1", policy}, http.StatusNotFound, `pay-1 was rolled back: too slow|perch retry pay -n shop|href="/services/shop/pay"`},
 		{"GET", "/runs/shop/pay-2", deletedRun{"pay-2", policy}, http.StatusNotFound, "no longer on record|pay-2 was deleted"},
+		{"GET", "/runs/shop/pay-rehearsal", deletedRun{"pay-rehearsal", policy}, http.StatusNotFound, "A rehearsal leaves no record"},
 		{"GET", "/?namespace=a/b", refusal{errors.New("no name")}, http.StatusConflict, `data-refresh="0"`},
 		{"POST", "/runs/shop/pay-1/abort", refusal{forbidden}, http.StatusForbidden, `no role|href="/runs/shop/pay-1"`},
 		{"POST", "/runs/shop/pay-1/abort", refusal{errors.New("too late")}, http.StatusConflict, "too late|Back to the run"},

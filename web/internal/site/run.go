@@ -74,17 +74,17 @@ func readRun(v visit) (c runContent, err error) {
 func explainMissing(v visit, err error) error {
 	name := v.PathValue("name")
 	if end := strings.LastIndex(name, "-"); end > 0 && apierrors.IsNotFound(err) {
-		if policy, err := v.viewer.Policy(v.Context(), v.PathValue("namespace"), name[:end]); err == nil && hasHad(policy, name[end+1:]) {
+		if policy, err := v.viewer.Policy(v.Context(), v.PathValue("namespace"), name[:end]); err == nil && mayHaveHad(policy, name) {
 			return deletedRun{name, policy}
 		}
 	}
 	return err
 }
 
-// hasHad reports whether a policy has started a run of that number.
-func hasHad(policy *config.RolloutPolicy, number string) bool {
-	n, err := strconv.ParseInt(number, 10, 64)
-	return err == nil && n >= 1 && n <= policy.Status.Runs
+// mayHaveHad reports whether a name is that of a policy's rehearsal, or of a run that it has started.
+func mayHaveHad(policy *config.RolloutPolicy, run string) bool {
+	number, err := strconv.ParseInt(strings.TrimPrefix(run, policy.Name+"-"), 10, 64)
+	return run == config.RehearsalName(policy.Name) || err == nil && number >= 1 && number <= policy.Status.Runs
 }
 
 func runPath(namespace, name string) string { return fmt.Sprintf("/runs/%s/%s", namespace, name) }

@@ -81,7 +81,7 @@ func TestTheRunPageInEachState(t *testing.T) {
 			p.Status.Conditions = []metav1.Condition{{Type: config.ConditionStalled, Status: metav1.ConditionTrue, Reason: "ServiceNotFound", Message: "create it"}}
 		}, "The service now: Service not found create it|No run can start until this is mended: create it|" + retry, "A new run of the same"},
 		"rehearsing": {func(r *run, _ *policy) { r.Spec.Rehearsal = &config.Rehearsal{} },
-			`Rehearsing|This is a rehearsal with a copy of pay:v1|class="verdict busy"`, anyCommand + "|on trial|pay:v2"},
+			`Rehearsing|This is a rehearsal with a copy of pay:v1|class="verdict busy"`, anyCommand + "|on trial|pay:v2|Step 2|approval"},
 		"rehearsed": {func(r *run, p *policy) {
 			decide(r, config.PhaseRehearsed, config.PhaseRehearsed)
 			r.Spec.Rehearsal, r.Spec.Number = &config.Rehearsal{}, 0

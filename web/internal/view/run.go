@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/perch-delivery/perch/config"
-	"github.com/perch-delivery/perch/config/steps"
 	"github.com/perch-delivery/perch/internal/ops/describe"
 	"github.com/perch-delivery/perch/web/internal/cluster"
 )
@@ -29,6 +28,8 @@ type Run struct {
 	// Measures are the latest step's figures, and Measured dates them.
 	Measures []describe.Measure
 	Measured string
+	// Outdated says that the figures and the checks are no longer being taken.
+	Outdated bool
 }
 
 // Update is a state with its explanation.
@@ -41,24 +42,25 @@ type Update struct {
 func RunOf(run *config.RolloutRun, policy *config.RolloutPolicy, group cluster.Listing, now time.Time) Run {
 	r := Run{
 		RolloutRun: run, Policy: policy, Standing: runStanding(run, policy, group), Change: describe.ChangeOf(run),
-		Measures: measuresOf(run, now), Measured: describe.WhenMeasured(run, now),
+		Measures: measuresOf(run, now), Measured: describe.WhenMeasured(run, now), Outdated: describe.Outdated(run, now),
 	}
 	if run.Status.EndedAt != nil {
 		now = run.Status.EndedAt.Time
 	}
 	r.Took = describe.Elapsed(run.CreationTimestamp.Time, now)
-	for i, step := range steps.OfRun(run) {
+	for i, step := range plannedSteps(run) {
 		r.Steps = append(r.Steps, r.stepOf(int32(i+1), step, now))
 	}
 	r.Headline, r.Why = r.headline(), r.why()
-	switch {
-	case policy == nil, run.Spec.Rehearsal != nil:
-	case policy.Status.Runs > run.Spec.Number:
-		r.Newer, r.Offers = policy.Status.Run, r.offers()
-	default:
-		r.Since = r.since()
-		r.Offers = r.offers()
+	if policy == nil || run.Spec.Rehearsal != nil {
+		return r
 	}
+	if policy.Status.Runs > run.Spec.Number {
+		r.Newer = policy.Status.Run
+	} else {
+		r.Since = r.since()
+	}
+	r.Offers = r.offers()
 	return r
 }
 

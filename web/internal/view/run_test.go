@@ -56,8 +56,8 @@ func TestTheLatestRunSaysWhatHasHappenedSince(t *testing.T) {
 		want              string
 	}{
 		"only its rollback":        {stalled, "RolledBack", false, 1, ""},
-		"the workload is gone":     {stalled, "DeploymentNotFound", false, 1, "bad The service now: Deployment not found"},
-		"a retry with no workload": {stalled, "DeploymentNotFound", true, 1, "bad The retry cannot start: Deployment not found"},
+		"the workload is gone":     {stalled, "DeploymentNotFound", false, 1, "bad The service now: Workload not found"},
+		"a retry with no workload": {stalled, "DeploymentNotFound", true, 1, "bad The retry cannot start: Workload not found"},
 		"a retry with no Service":  {stalled, "ServiceNotFound", true, 1, "bad The retry cannot start: Service not found"},
 		"a retry under a pause":    {ready, "PausedByUser", true, 1, "waiting The retry cannot start: Paused by user"},
 		"a retry not yet seen":     {stalled, "RolledBack", true, 1, "busy A retry was asked for"},

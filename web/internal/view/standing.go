@@ -34,16 +34,20 @@ var holds = map[string]State{
 // policyState is all that a policy says without its run.
 func policyState(policy *config.RolloutPolicy) State {
 	state := describe.PolicyState(policy)
+	label := words(state.Reason)
+	if state.Reason == describe.ReasonNoWorkload {
+		label = "Workload not found" // The reason names a Deployment, whatever the kind.
+	}
 	hold, isHeld := holds[state.Reason]
 	switch {
 	case state.Condition == config.ConditionStalled:
-		return State{words(state.Reason), Bad}
+		return State{label, Bad}
 	case isHeld:
 		return hold
 	case policy.Status.Accepted == nil:
-		return State{words(state.Reason), Waiting} // Until it is attached, deploys go out unguarded.
+		return State{label, Waiting} // Until it is attached, deploys go out unguarded.
 	}
-	return State{words(state.Reason), cmp.Or(conditionTones[state.Condition], Quiet)}
+	return State{label, cmp.Or(conditionTones[state.Condition], Quiet)}
 }
 
 // runState is the run's phase, unless something holds it. Its policy may be nil.

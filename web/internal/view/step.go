@@ -20,6 +20,17 @@ type Step struct {
 	Progress int
 }
 
+// plannedSteps leaves out what a rehearsal never gets to: a blue/green policy's switch, and its approval.
+func plannedSteps(run *config.RolloutRun) []steps.Step {
+	all := steps.OfRun(run)
+	if run.Spec.Rehearsal == nil {
+		return all
+	}
+	first := all[0]
+	first.Approval = false
+	return []steps.Step{first}
+}
+
 func (r Run) stepOf(number int32, planned steps.Step, now time.Time) Step {
 	step := Step{Number: number, Traffic: planned.String(), Time: "at least " + describe.Duration(planned.For), NeedsApproval: planned.Approval}
 	step.Approval = describe.Approval(r.RolloutRun, number)
@@ -29,6 +40,8 @@ func (r Run) stepOf(number int32, planned steps.Step, now time.Time) Step {
 	}
 	step.State, step.Result = r.stepState(number, record), record.Result
 	switch {
+	case r.Spec.Rehearsal != nil && record.EndedAt == nil:
+		step.Time = "until enough requests are counted"
 	case record.StartedAt == nil:
 	case record.EndedAt == nil:
 		elapsed := now.Sub(record.StartedAt.Time)
