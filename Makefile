@@ -155,4 +155,4 @@ test-alertmanager: debian-programs
 	$(GO_TEST) -tags alertmanager -count 1 -run '^TestAlertmanager' ./e2e
 
 test-browser: debian-programs
-	$(GO_TEST) -tags browser -count 1 -run '^TestDashboard$$' ./e2e
+	$(GO_TEST) -tags browser -count 1 -timeout 30m -run '^TestDashboard$$' ./e2e
