@@ -389,9 +389,9 @@ func (s *installation) uninstall() {
 	// The history stays, and its logs would not open in a new installation without their key.
 	s.contains(left, "secret/perch-logs")
 	// The holds of StatefulSets and DaemonSets stay too, switched off.
-	equal(s, "the holds' actions", s.clusterKubectl("", "get", "validatingadmissionpolicybindings", "perch.statefulsets", "perch.daemonsets",
-		"-o", "jsonpath={..validationActions[*]}").exits(0).text, "Audit Audit")
-	if strings.Contains(strings.NewReplacer("secret/perch-logs", "", "/perch.statefulsets", "", "/perch.daemonsets", "").Replace(left), "perch") {
+	equal(s, "the holds' actions", s.clusterKubectl("", "get", "validatingadmissionpolicybindings", "perch.statefulsets", "perch.daemonsets", "perch.pods",
+		"-o", "jsonpath={..validationActions[*]}").exits(0).text, "Audit Audit Audit")
+	if strings.Contains(strings.NewReplacer("secret/perch-logs", "", "/perch.statefulsets", "", "/perch.daemonsets", "", "/perch.pods", "").Replace(left), "perch") {
 		s.Errorf("left behind:\n%s", left)
 	}
 

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -187,27 +188,19 @@ func TestASetIsChangedInMidRun(t *testing.T) {
 
 		s.kubectl("delete", "rolloutpolicy", "checkout")
 		s.waitPods("v1")
-		s.waitEvents("LeftPaused")
-		s.must(s.cluster.Client.Delete(s.ctx, new(s.oldestPod())))
-		s.waitPods("v1")
-		s.attachAgain()
+		s.waitEvents("TemplateRestored")
+		started := len(s.cluster.StartedPods(s.namespace))
+		s.kubectl("rollout", "status", s.workloadName(), "--timeout=1m")
+		equal(s, "the workload", s.getWorkload(), workloadState{4, "demo:v1", false})
 		s.started("v3", 1)
-	})
-}
 
-// attachAgain applies the policy to a set that was left paused, and lifts that pause as the policy says.
-func (s *scenario) attachAgain() {
-	s.apply(s.policy)
-	s.waitPolicy(config.ConditionStalled, "StrategyDoesNotFit")
-	started := len(s.cluster.StartedPods(s.namespace))
-	s.setImage("v1")
-	strategy := `{"type":"RollingUpdate"}`
-	if s.StatefulSet != nil {
-		strategy = `{"rollingUpdate":{"partition":0}}`
-	}
-	s.kubectl("patch", s.workloadName(), "-p", `{"spec":{"updateStrategy":`+strategy+`}}`)
-	s.waitStable("v1")
-	equal(s, "pods started", len(s.cluster.StartedPods(s.namespace)), started)
+		// The next deploy has no conflict, and really rolls out.
+		s.Container().Image = "demo:v4"
+		s.apply(s.Workload())
+		s.kubectl("rollout", "status", s.workloadName(), "--timeout=2m")
+		s.started("v4", 4)
+		equal(s, "pods started", len(s.cluster.StartedPods(s.namespace)), started+4)
+	})
 }
 
 func TestASetIsCreatedAgain(t *testing.T) {
@@ -319,10 +312,9 @@ func TestSetsOutliveTheControllerInEachPhase(t *testing.T) {
 	each(func(s *scenario) { s.waitReason(1, config.ReasonAwaitingApproval) })
 	crashIn(1, config.PhaseProgressing, func() {
 		each(func(s *scenario) { s.kubectl("delete", "pod", s.podOf("v1").Name) })
-		// A node gets its pod without Perch. A volume waits for the right version.
+		// A node gets the held template, and a volume gets stable.
 		daemon.eventually("a new pod", func() bool { return daemon.startedCount("v2-start2s") == 2 })
-		stateful.waitEvents("FailedCreate")
-		equal(stateful, "pods", stateful.versions(), "v1 v1 v2-start2s")
+		stateful.eventually("a new pod", func() bool { return stateful.startedCount("v1") == 5 })
 	})
 	each(func(s *scenario) { s.waitVersions("v1 v1 v1 v2-start2s") })
 	stateful.started("v2-start2s", 1)
@@ -352,8 +344,68 @@ func TestASetIsDetachedWhilePerchIsDown(t *testing.T) {
 	s.kubectl("scale", s.workloadName(), "--replicas=3")
 	s.waitVersions("v1 v1 v1")
 	s.kubectl("scale", s.workloadName(), "--replicas=4")
-	s.waitEvents("FailedCreate")
-	s.invoke("detach", "checkout").exits(0, "a partition keeps its pods")
 	s.waitVersions("v1 v1 v1 v1")
+	s.contains(s.kubectlFails("label", s.workloadName(), keys.Policy+"-", "--field-manager="+keys.DetachManager), "perch detach")
+	s.invoke("detach", "checkout").exits(0, "has stable's (demo:v1) back")
+	s.kubectl("rollout", "status", s.workloadName(), "--timeout=1m")
+	s.started("v1", 5)
 	s.started("v2", 1)
+	s.lacks(s.kubectl("get", "controllerrevisions", "-o", "name"), "/perch-")
+}
+
+// It stops the controller, so it is not parallel.
+func TestAHeldSetReplacesALostPodWhilePerchIsDown(t *testing.T) {
+	slow(t)
+	// One StatefulSet is in a run, and the other is rolled back. That one has its strategy as charts often write it, and keeps no history.
+	running := newSerialScenario(t).asSet(config.KindStatefulSet)
+	rejected, surging := running.neighbour().asSet(config.KindStatefulSet), running.neighbour().asSet(config.KindDaemonSet)
+	greet, all := rejected.greetFrom("ConfigMap"), []*scenario{running, rejected, surging}
+	rejected.Deployment.Spec.Template.Annotations = map[string]string{"note": "<é & \u2028>"}
+	for _, s := range all {
+		s.steps(gated(25))
+		s.startSet()
+	}
+	rejected.kubectl("patch", rejected.workloadName(), "-p", `{"spec":{"revisionHistoryLimit":0,"updateStrategy":{"rollingUpdate":null}}}`)
+	surging.kubectl("patch", surging.workloadName(), "-p", `{"spec":{"updateStrategy":{"rollingUpdate":{"maxSurge":"100%","maxUnavailable":0}}}}`)
+	greet("bad-word")
+	for _, s := range all {
+		s.setImage("v2")
+	}
+	for _, s := range all {
+		s.waitReason(1, config.ReasonAwaitingApproval)
+	}
+	rejected.command(1, `{"abort":true}`)
+	rejected.waitRolledBackTo("v1")
+	running.cluster.Controller.Kill()
+	restart := sync.OnceFunc(func() { running.must(running.cluster.Controller.Restart(context.Background())) })
+	running.Cleanup(restart)
+
+	surging.kubectl("delete", "pod", surging.podOf("v1").Name, "--wait=false")
+	running.kubectl("delete", "pod", "checkout-0", "checkout-3", "--wait=false")
+	rejected.kubectl("delete", "pod", "--all")
+	for _, s := range []*scenario{running, rejected} {
+		s.waitVersions("v1 v1 v1 v1")
+		s.started("v2", 1)
+		s.contains(s.kubectlFails("rollout", "status", s.workloadName(), "--timeout=1s"), "timed out")
+	}
+	equal(rejected, "greetings", rejected.greetings(), map[string]int{"old-word": 4})
+	surging.started("v2", 2) // The candidate's, and one on the node that had none.
+	equal(surging, "pods", len(surging.livePods()), 4)
+
+	// Perch takes stable's pods as they are.
+	restart()
+	started := rejected.startedCount("v1")
+	greet("old-word")
+	rejected.kubectl("rollout", "undo", rejected.workloadName())
+	for _, s := range []*scenario{running, surging} {
+		s.waitVersions("v1 v1 v1 v2")
+		s.approve(1, 1)
+	}
+	rejected.waitStable("v1")
+	rejected.started("v1", started)
+	running.waitStable("v2")
+	surging.waitStable("v2")
+	for _, s := range all {
+		s.lacks(s.kubectl("get", "controllerrevisions", "-o", "name")+s.kubectl("get", "pods", "--show-labels"), "/perch-", keys.Occupies)
+	}
 }

@@ -194,7 +194,7 @@ func (o *observation) readPlaces(ctx context.Context) error {
 	if !ok || !driver.ReadsRevisions() {
 		return nil
 	}
-	selector, err := metav1.LabelSelectorAsSelector(driver.Target().Selector)
+	selector, err := metav1.LabelSelectorAsSelector(driver.RevisionSelector())
 	if err != nil {
 		return err
 	}

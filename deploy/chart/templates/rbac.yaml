@@ -143,17 +143,17 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
-  # To tell a StatefulSet's or DaemonSet's versions apart, and find the nodes that each is meant for.
+  # To tell a StatefulSet's or DaemonSet's versions apart, keep stable's for while Perch is down, and find the nodes that each is meant for.
   - apiGroups: [apps]
     resources: [controllerrevisions]
-    verbs: [list]
+    verbs: [list, create, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  # To relabel their pods at a promotion, and replace one that is not ready.
+  # To relabel their pods at a promotion, and replace one that is not ready. An admission policy that reads pods needs get.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [patch, delete]
+    verbs: [get, patch, delete]
   # To replace their ready pods, and a stable pod that has read a rejected ConfigMap.
   - apiGroups: [""]
     resources: [pods/eviction]
@@ -175,7 +175,7 @@ rules:
   # The controller registers them by server-side apply, so resourceNames limits create too.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [{{ $name }}, {{ $name }}.statefulsets, {{ $name }}.daemonsets]
+    resourceNames: [{{ $name }}, {{ $name }}.statefulsets, {{ $name }}.daemonsets, {{ $name }}.pods]
     verbs: [get, create, patch]
   {{- if (.Values.shard).namespaceSelector }}
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -137,7 +138,7 @@ func registration(s shard.Shard) []client.Object {
 
 // holds lists the admission policies that hold StatefulSets and DaemonSets, each after its binding.
 func holds(s shard.Shard) []client.Object {
-	return append(admissionPolicy(s.HoldOf(config.KindStatefulSet)), admissionPolicy(s.HoldOf(config.KindDaemonSet))...)
+	return slices.Concat(admissionPolicy(s.HoldOf(config.KindStatefulSet)), admissionPolicy(s.HoldOf(config.KindDaemonSet)), admissionPolicy(s.HoldOf("Pod")))
 }
 
 func admissionPolicy(name string) []client.Object {

@@ -3,6 +3,7 @@ package workloads
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -29,7 +30,9 @@ func HashesOf(set config.Workload, version config.Revision, revisions []appsv1.C
 		var patch struct {
 			Spec struct{ Template corev1.PodTemplateSpec }
 		}
-		if Controls(set, &revision) && json.Unmarshal(revision.Data.Raw, &patch) == nil && equality.Semantic.DeepEqual(patch.Spec.Template, version.Template) {
+		if strings.HasPrefix(revision.Name, HeldHashPrefix+version.Hash+"-") {
+			hashes = append(hashes, revision.Name) // Its pods were started while Perch was down.
+		} else if Controls(set, &revision) && json.Unmarshal(revision.Data.Raw, &patch) == nil && equality.Semantic.DeepEqual(patch.Spec.Template, version.Template) {
 			// A StatefulSet's pods have the revision's name, and a DaemonSet's its label.
 			hashes = append(hashes, revision.Name, revision.Labels[appsv1.ControllerRevisionHashLabelKey])
 		}

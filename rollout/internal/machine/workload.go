@@ -23,7 +23,7 @@ type Workload interface {
 type Guard interface {
 	// Attach makes Perch's webhook see the workload's changes. It must restart nothing.
 	Attach() change.Set
-	// Detach gives the workload back to its user. One whose template was never accepted stays paused.
+	// Detach gives the workload back to its user. A template that was never accepted must not roll out.
 	Detach() change.Set
 	// Hold pauses the workload, and is pending until the pause is in force.
 	Hold() change.Set

@@ -129,6 +129,7 @@ const (
 const (
 	Attached           Reason = "Attached"
 	LeftPaused         Reason = "LeftPaused"
+	TemplateRestored   Reason = "TemplateRestored"
 	SecretRotated      Reason = "SecretRotated"
 	StableReplaced     Reason = "StableReplaced"
 	Started            Reason = "Started"

@@ -138,9 +138,8 @@ func (h *history) audit(s *decide.Snapshot) {
 }
 
 // abandoned is a Deployment left paused with no ReplicaSet: at zero replicas, with no revision history, and its policy deleted.
-// A set that is left paused is one too, since nothing chooses the version of its new pods.
 func (h *history) abandoned() bool {
-	return h.policy == nil && (len(h.owned) == 0 && h.set == nil || h.set != nil && h.pausedByKubernetes())
+	return h.policy == nil && len(h.owned) == 0 && h.set == nil
 }
 
 // checkTick must pass at every moment.

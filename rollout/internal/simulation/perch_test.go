@@ -93,11 +93,14 @@ func (h *history) Write(_ context.Context, write change.Write, version string) e
 	defer h.dies()
 	stored := h.stored(write.Object)
 	_, isPod := write.Object.(*corev1.Pod)
+	_, isRevision := write.Object.(*appsv1.ControllerRevision)
 	switch {
 	case h.oneIn(25):
 		return errServer
 	case isPod:
 		return h.writePod(write)
+	case isRevision:
+		return h.writeRevision(write)
 	case write.Verb == change.Create && stored != nil:
 		return errExists
 	case write.Verb != change.Create && stored == nil:
@@ -157,7 +160,7 @@ func (h *history) store(verb change.Verb, obj, stored client.Object) {
 			o.Generation++
 		}
 	case *appsv1.StatefulSet, *appsv1.DaemonSet:
-		if !maps.Equal(inplace.Of(o).Template.Annotations, h.template().Annotations) {
+		if !change.Same(inplace.Of(o).Template, h.template()) {
 			o.SetGeneration(o.GetGeneration() + 1)
 		}
 	case *appsv1.ReplicaSet:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -13,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/keys"
@@ -32,7 +32,7 @@ type setModel struct {
 	// growing means that a place has had no pod since the last scale, or since a broken pod of stable was replaced. In order, that takes as long as it would without Perch.
 	growing   bool
 	revisions []appsv1.ControllerRevision
-	// settled labels the revision that all pods last had.
+	// settled labels a StatefulSet's current revision: the one that all pods last had, or one that Perch has put there.
 	settled string
 	// forgets means that it keeps no revision which is not in use.
 	forgets bool
@@ -89,7 +89,10 @@ func (h *history) runSet() {
 	h.deploymentSeen = h.version
 	current := h.recordRevision()
 	stateful, _ := h.set.Object.(*appsv1.StatefulSet)
-	if h.fillPlaces(current, stateful != nil && stateful.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement) && !h.pausedByKubernetes() {
+	if stateful != nil {
+		h.readRevisions(stateful.Status.CurrentRevision, current)
+	}
+	if h.fillPlaces(current, stateful != nil && stateful.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement) {
 		h.replaceOutdated(current, stateful != nil)
 	}
 	if h.set.growing = h.set.growing && h.hasEmptyPlace(); h.set.growing {
@@ -129,18 +132,49 @@ func (h *history) reportSet(current string) {
 	}
 }
 
-// pausedByKubernetes is how Perch leaves a held set whose policy is deleted.
-func (h *history) pausedByKubernetes() bool {
-	if s, ok := h.set.Object.(*appsv1.StatefulSet); ok {
-		return s.Spec.UpdateStrategy.RollingUpdate != nil && ptr.Deref(s.Spec.UpdateStrategy.RollingUpdate.Partition, 0) > 0
+// readRevisions adopts the revisions that have no controller, which Perch does not watch, and finds the current one.
+func (h *history) readRevisions(current, update string) {
+	h.set.revisions = slices.Clone(h.set.revisions)
+	for i := range h.set.revisions {
+		h.set.revisions[i].OwnerReferences = h.ownedBySet()
 	}
-	return h.set.Object.(*appsv1.DaemonSet).Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType
+	if h.set.settled = current; workload.Named(h.set.revisions, current) == nil {
+		h.set.settled = update
+	}
+}
+
+func isFallback(r appsv1.ControllerRevision) bool { return r.Revision == 0 }
+
+func (h *history) dataOf(label string) (data revisionData) {
+	_ = json.Unmarshal(workload.Named(h.set.revisions, label).Data.Raw, &data)
+	return data
+}
+
+// writeRevision is the API server for Perch's fallbacks.
+func (h *history) writeRevision(write change.Write) error {
+	revision, others := write.Object.(*appsv1.ControllerRevision), slices.Clone(h.set.revisions)
+	switch stored := workload.Named(others, revision.Name); {
+	case write.Verb == change.Create && stored != nil:
+		return errExists
+	case write.Verb == change.Create:
+		h.set.revisions = slices.Insert(others, 0, *revision)
+	case stored == nil:
+		return errNotFound
+	default:
+		h.set.revisions = slices.DeleteFunc(others, func(r appsv1.ControllerRevision) bool { return r.Name == revision.Name })
+	}
+	h.writes++
+	h.log("perch: %s revision %s", write.Verb, revision.Name)
+	return nil
 }
 
 type revisionData struct {
 	Spec struct {
 		Template *corev1.PodTemplateSpec `json:"template"`
 	} `json:"spec"`
+	Status struct {
+		CurrentReplicas int32 `json:"currentReplicas"`
+	} `json:"status,omitzero"`
 }
 
 // recordRevision makes the template's revision the newest, and returns its label.
@@ -153,12 +187,12 @@ func (h *history) recordRevision() string {
 		return label
 	}
 	s.revisions = slices.DeleteFunc(slices.Clone(s.revisions), func(r appsv1.ControllerRevision) bool {
-		used := h.shape == statefulSet && r.Name == s.settled || slices.ContainsFunc(h.pods, func(p *pod) bool { return p.Labels[revisionLabel] == r.Name })
+		used := h.shape == statefulSet && r.Name == s.settled || isFallback(r) && s.Held() || slices.ContainsFunc(h.pods, func(p *pod) bool { return p.Labels[revisionLabel] == r.Name })
 		return r.Name == label || s.forgets && !used
 	})
 	s.revisions = append(s.revisions, appsv1.ControllerRevision{
 		ObjectMeta: metav1.ObjectMeta{Name: label, Labels: map[string]string{revisionLabel: label}, OwnerReferences: h.ownedBySet()},
-		Data:       runtime.RawExtension{Raw: raw}, Revision: int64(h.version),
+		Data:       runtime.RawExtension{Raw: raw}, Revision: 1 + int64(h.version),
 	})
 	return label
 }
@@ -219,31 +253,36 @@ func (h *history) unavailablePlaces(except int32) (n int) {
 	return n
 }
 
-// createInPlace goes through the webhook that places pods, and the policy that refuses some of those that it has missed.
+// admitPod is the webhook that places pods, and the policy that refuses some of those that it has missed.
+func (h *history) admitPod(made *corev1.Pod) (admitted, unplaced bool) {
+	if !h.set.Held() {
+		return true, false
+	}
+	if h.down() || h.policy == nil {
+		return made.Annotations[keys.Placed] != "" || !inplace.NeedsPlacing(h.set.Set), h.shape == daemonSet
+	}
+	placement := inplace.Placement{Set: h.set.Set, Accepted: h.policy.Status.Accepted, Revisions: h.set.revisions}
+	placement.Run, _ = find(h.runs, h.policy.Status.Run).(*config.RolloutRun)
+	refusal := placement.Place(made)
+	if refusal != "" && !strings.HasPrefix(refusal, inplace.Expected) {
+		h.fail("a pod is refused: %s", refusal)
+	}
+	return refusal == "", false
+}
+
 func (h *history) createInPlace(place int32, label string) {
-	if h.shape == statefulSet && h.pausedByKubernetes() {
+	if h.shape == statefulSet && place < h.dataOf(h.set.settled).Status.CurrentReplicas {
 		label = h.set.settled
 	}
-	var data revisionData
-	_ = json.Unmarshal(workload.Named(h.set.revisions, label).Data.Raw, &data)
+	data := h.dataOf(label)
 	made := &corev1.Pod{ObjectMeta: data.Spec.Template.ObjectMeta, Spec: data.Spec.Template.Spec}
 	made.Labels, made.OwnerReferences, made.Name = labels.Merge(made.Labels, labels.Set{revisionLabel: label}), h.ownedBySet(), fmt.Sprint(name, "-", place)
 	if h.shape == daemonSet {
 		made.Name, made.Spec.NodeName = fmt.Sprint(name, "-", place, "-", h.version), fmt.Sprint("node-", place)
 	}
-	unplaced := h.pausedByKubernetes()
-	switch {
-	case !h.set.Held():
-	case !h.down() && h.policy != nil:
-		placement := inplace.Placement{Set: h.set.Set, Accepted: h.policy.Status.Accepted, Revisions: h.set.revisions}
-		placement.Run, _ = find(h.runs, h.policy.Status.Run).(*config.RolloutRun)
-		if refusal := placement.Place(made); refusal != "" {
-			h.fail("a pod is refused: %s", refusal)
-		}
-	case inplace.NeedsPlacing(h.set.Set):
+	admitted, unplaced := h.admitPod(made)
+	if !admitted {
 		return
-	default:
-		unplaced = true
 	}
 	p := h.startPod(made.ObjectMeta, made.Spec)
 	p.place, p.UID = place, types.UID(fmt.Sprint("pod-", h.version))
@@ -291,8 +330,14 @@ func (h *history) writePod(write change.Write) error {
 // checkSetAtRest must pass once users have stopped and time has passed.
 func (h *history) checkSetAtRest() {
 	annotations := h.set.Object.GetAnnotations()
-	if annotations[keys.Places] != "" || h.set.Held() && h.policy == nil {
+	if annotations[keys.Places] != "" || annotations[keys.Held] != "" && h.policy == nil {
 		h.fail("the set is left with %v", annotations)
+	}
+	if s, ok := h.set.Object.(*appsv1.StatefulSet); ok && h.set.Held() && h.dataOf(s.Status.CurrentRevision).Status.CurrentReplicas < h.set.places {
+		h.fail("the set is held, and would get no pod while Perch is down")
+	}
+	if !h.set.Held() && slices.ContainsFunc(h.set.revisions, isFallback) {
+		h.fail("a fallback outlasts the hold")
 	}
 	if annotations[keys.Held] == "" && slices.ContainsFunc(h.pods, func(p *pod) bool { return p.Labels[revisionLabel] != h.recordRevision() }) {
 		h.fail("the set is not held, and Kubernetes takes one of its pods to be outdated")

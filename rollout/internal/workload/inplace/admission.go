@@ -24,6 +24,10 @@ func ApplyHold(stored, update Set, policy *config.RolloutPolicy) {
 			metav1.SetMetaDataAnnotation(update.meta, key, stored.meta.Annotations[key])
 		}
 	}
+	// With no other revision left, `kubectl rollout undo` takes the fallback.
+	if accepted := policy.Status.Accepted; update.Template.Annotations[keys.Placed] == accepted.Hash {
+		accepted.Template.DeepCopyInto(update.Template)
+	}
 	if mark := stored.Template.Annotations[keys.Config]; mark != "" && update.Template.Annotations[keys.Config] == "" && workload.SameAsWritten(*stored.Template, *update.Template) {
 		metav1.SetMetaDataAnnotation(&update.Template.ObjectMeta, keys.Config, mark)
 	}
@@ -71,9 +75,12 @@ func Spares(s Set, pod *corev1.Pod) bool {
 		})
 }
 
-// NeedsPlacing reports whether the API server's policy refuses a new pod that Place has not seen. A DaemonSet's is allowed, and
-// replaced later, since a node may need it to work at all. One that surges would put the held template on every node.
-func NeedsPlacing(s Set) bool { return s.Held() && (s.stateful != nil || s.Surges()) }
+// NeedsPlacing reports whether the API server's policy refuses a new pod of the set's template that Place has not seen. A DaemonSet's
+// is allowed, and replaced later, since a node may need it to work at all. One that surges could put that template on every node.
+func NeedsPlacing(s Set) bool { return s.Held() && !s.open() && (s.stateful != nil || s.Surges()) }
+
+// Expected starts a refusal that needs no action.
+const Expected = "this is expected during a release: "
 
 // Placement is what decides the version of a held set's new pod.
 type Placement struct {
@@ -93,7 +100,7 @@ func (p Placement) Place(pod *corev1.Pod) (refusal string) {
 	s, version := p.Set, p.Accepted
 	place := s.PlaceOf(pod)
 	if s.Surges() && slices.ContainsFunc(workload.PodsOf(s.Object, p.Neighbours).Live(), func(other *corev1.Pod) bool { return s.PlaceOf(other) == place }) {
-		return "this is expected during a release: Perch replaces the pods of this DaemonSet itself, and starts none beside another"
+		return Expected + "Perch replaces the pods of this DaemonSet itself, and starts none beside another"
 	}
 	if trying(p.Run) && s.claims().hash == p.Run.Spec.Candidate.Hash && s.Claimed(place) {
 		version = &p.Run.Spec.Candidate
@@ -102,11 +109,18 @@ func (p Placement) Place(pod *corev1.Pod) (refusal string) {
 	if made == nil {
 		return fmt.Sprintf("Perch cannot tell which template this pod has, since %s has no revision %s", s.Title(), pod.Labels[hashLabel])
 	}
-	hash, wanted := version.Hash, p.templateFor(version)
+	if fallback := fallbackName.FindStringSubmatch(pod.Labels[hashLabel]); fallback != nil && fallback[1] != version.Hash {
+		return Expected + "this pod is to have the new version, and Perch has it made again from that template in a moment"
+	}
+	return p.give(pod, made, version)
+}
+
+func (p Placement) give(pod *corev1.Pod, made *corev1.PodTemplateSpec, version *config.Revision) (refusal string) {
+	s, hash, wanted := p.Set, version.Hash, p.templateFor(version)
 	switch {
 	case p.Node == nil || wants(wanted)(p.Node):
 	case pod.Spec.NodeName != "":
-		return fmt.Sprintf("Perch holds this template, and the version that this pod would get is not meant for node %s", place)
+		return fmt.Sprintf("Perch holds this template, and the version that this pod would get is not meant for node %s", s.PlaceOf(pod))
 	default:
 		// A refusal would also hold up the pods of other nodes, since the controller gives up on all after one fails.
 		hash = noVersion
@@ -115,7 +129,9 @@ func (p Placement) Place(pod *corev1.Pod) (refusal string) {
 	s.convert(pod, made, wanted)
 	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, keys.Placed, hash)
 	if hash != p.Accepted.Hash || !workload.SameTemplate(*made, *wanted) {
-		disguise(pod, hash)
+		if disguise(pod, hash); s.Surges() {
+			occupy(pod)
+		}
 	}
 	return ""
 }

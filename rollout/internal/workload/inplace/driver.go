@@ -2,12 +2,14 @@
 //
 // While a set is held, the API server refuses its controller's deletions, and a webhook gives each new pod the version of
 // its place. So the driver moves a version into a place by claiming the place and stopping the pod there. It never edits
-// the set's update strategy. Until the commit the candidate's pods have a revision hash of Perch's own, so that tools wait.
+// the set's update strategy. While Perch is down, a lost pod comes from the fallback. Until the commit the candidate's pods have a revision hash of Perch's own, so that tools wait.
 package inplace
 
 import (
 	"slices"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/keys"
@@ -77,7 +79,20 @@ func (d *Driver) Busy() bool {
 
 // ReadsRevisions reports whether the driver must tell the pods' versions apart. An idle set's all have the accepted one.
 func (d *Driver) ReadsRevisions() bool {
-	return d.set.Object != nil && (d.Run != nil || d.Paused() || !d.Guarded() || !d.TemplateAccepted())
+	return d.set.Object != nil && (d.Run != nil || d.Paused() || !d.Guarded() || !d.TemplateAccepted() || d.set.fallsBack()) || d.holdsAnother()
+}
+
+// RevisionSelector matches the revisions that the driver reads.
+func (d *Driver) RevisionSelector() *metav1.LabelSelector {
+	if d.holdsAnother() {
+		return &metav1.LabelSelector{}
+	}
+	return d.set.Selector
+}
+
+// holdsAnother reports whether a set is held in the policy's name, of which the policy has no record.
+func (d *Driver) holdsAnother() bool {
+	return slices.ContainsFunc(labelled(d.Binding), func(s Set) bool { return s.Held() && s.Object != d.set.Object })
 }
 
 // ReadsBudgets reports whether the driver may stop pods.

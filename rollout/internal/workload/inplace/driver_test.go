@@ -73,7 +73,9 @@ func newWorld(kind, places string) *world {
 			w.Pods = append(w.Pods, w.pod(place, word))
 		}
 	}
-	w.set.setClaims(claimed)
+	if w.set.setClaims(claimed); kind == stateful {
+		w.installFallback()
+	}
 	return w
 }
 
@@ -118,6 +120,8 @@ func (w *world) does(set change.Set) string {
 			words = append(words, fmt.Sprintf("%s %s", write.Verb, obj.Name))
 		case *config.RolloutRun:
 			words = append(words, "logs")
+		case *appsv1.ControllerRevision:
+			words = append(words, string(write.Verb)+" revision")
 		default:
 			words = append(words, w.edits(Of(obj)))
 		}
@@ -129,6 +133,10 @@ func (w *world) edits(after Set) string {
 	switch {
 	case !after.Held():
 		return "release"
+	case after.open() && !w.set.open():
+		return "open"
+	case after.stateful != nil && after.stateful.Status.CurrentRevision != w.set.stateful.Status.CurrentRevision:
+		return "point"
 	case after.meta.Annotations[keys.Nudged] != "":
 		return "nudge"
 	}
@@ -269,6 +277,8 @@ func TestResumeLiftsTheHoldOnceKubernetesHasCountedThePods(t *testing.T) {
 	for _, kind := range []string{stateful, daemon} {
 		w := newWorld(kind, "v2 v2")
 		w.Policy.Status.Accepted = new(version("v2"))
+		w.set.setOpen()
+		w.Revisions = w.Revisions[:2]
 		set := w.driver().Resume()
 		if got := w.does(set); !strings.Contains(got, "update db-0") || !strings.Contains(got, "update db-1") || len(set.Writes) != 2 {
 			t.Fatalf("%s: first it does %q", kind, got)
@@ -331,8 +341,10 @@ func TestPlace(t *testing.T) {
 
 func TestProblemsNameTheFix(t *testing.T) {
 	for fix, edit := range map[string]func(*world){
-		"RollingUpdate":        func(w *world) { w.set.stateful.Spec.UpdateStrategy.Type = appsv1.OnDeleteStatefulSetStrategyType },
-		"remove spec.update":   func(w *world) { w.set.leavePaused() },
+		"RollingUpdate": func(w *world) { w.set.stateful.Spec.UpdateStrategy.Type = appsv1.OnDeleteStatefulSetStrategyType },
+		"remove spec.update": func(w *world) {
+			w.set.stateful.Spec.UpdateStrategy.RollingUpdate = &appsv1.RollingUpdateStatefulSetStrategy{Partition: new(int32(1))}
+		},
 		"remove spec.recreate": func(w *world) { w.Spec.Recreate = true },
 		"such as 20m":          func(w *world) { w.set.meta.Annotations[keys.ProgressDeadline] = "600" },
 	} {

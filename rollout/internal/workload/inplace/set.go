@@ -61,6 +61,13 @@ func (s Set) marked() bool { return s.Object != nil && s.meta.Annotations[keys.H
 
 func (s Set) hold() { metav1.SetMetaDataAnnotation(s.meta, keys.Held, "true") }
 
+// OpenHold is the value of the annotation keys.Held under which a pod may start from the set's template without Perch's webhook.
+const OpenHold = "open"
+
+func (s Set) open() bool { return s.meta.Annotations[keys.Held] == OpenHold }
+
+func (s Set) setOpen() { metav1.SetMetaDataAnnotation(s.meta, keys.Held, OpenHold) }
+
 func (s Set) release() {
 	for _, key := range []string{keys.Held, keys.Failed, keys.Places, keys.Nudged} {
 		delete(s.meta.Annotations, key)
@@ -89,6 +96,11 @@ func (s Set) counts() (wanted, updated, available int32) {
 	}
 	status := &s.daemon.Status
 	return status.DesiredNumberScheduled, status.UpdatedNumberScheduled, status.NumberAvailable
+}
+
+// outdated reports whether Kubernetes may have a DaemonSet's pod to replace.
+func (s Set) outdated() bool {
+	return !s.observed() || s.daemon.Status.UpdatedNumberScheduled < s.daemon.Status.CurrentNumberScheduled
 }
 
 func (s Set) minReady() time.Duration {

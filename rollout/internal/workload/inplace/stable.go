@@ -14,18 +14,23 @@ import (
 	"github.com/perch-delivery/perch/rollout/internal/workload"
 )
 
-// KeepStable implements machine.Stable. It is never pending, since a run may be what mends the pod that a repair waits for.
+// KeepStable implements machine.Stable. It is pending only for the fallback, before a run: a run may be what mends the pod that a repair waits for.
 func (d *Driver) KeepStable() change.Set {
-	if !d.steers() || d.Run != nil && !trying(d.Run) {
-		return change.Set{} // StopCandidate is at work.
+	if !d.steers() {
+		return change.Set{}
 	}
-	set := d.replace(func(p *place) bool { return !p.claimed })
-	set.Add(d.disguiseUnplaced())
-	set.Add(d.nudge())
-	if slices.ContainsFunc(d.layout().places, d.creatable) {
-		set.RecheckAt = d.now.Add(poll)
+	set := d.keepFallback()
+	pending := set.Pending && d.Run == nil
+	if d.Run == nil || trying(d.Run) { // Otherwise StopCandidate is at work.
+		repair := d.replace(func(p *place) bool { return !p.claimed })
+		if repair.Add(d.disguiseUnplaced()); len(set.Writes) == 0 {
+			repair.Add(d.nudge())
+		}
+		if set.Add(repair); set.RecheckAt.IsZero() && (repair.Pending || slices.ContainsFunc(d.layout().places, d.creatable)) {
+			set.RecheckAt = d.now.Add(poll)
+		}
 	}
-	set.Pending, set.Message = false, ""
+	set.Pending = pending
 	return set
 }
 
@@ -34,7 +39,11 @@ func (d *Driver) disguiseUnplaced() (set change.Set) {
 	l := d.layout()
 	for _, p := range l.places {
 		if m := p.live; p.claimed && m != nil && !d.misplaced(p) && m.pod.Labels[hashLabel] != ownHash+m.hash {
-			set.Add(change.Edit(m.pod, "it has not been promoted", func(pod *corev1.Pod) { disguise(pod, m.hash) }))
+			set.Add(change.Edit(m.pod, "it has not been promoted", func(pod *corev1.Pod) {
+				if disguise(pod, m.hash); d.set.Surges() {
+					occupy(pod)
+				}
+			}))
 		}
 	}
 	return set
@@ -45,11 +54,19 @@ const nudgeEvery = 10 * time.Second
 // nudge makes the set's controller try again to create a missing pod. Each deletion that the hold refuses
 // doubles that controller's pause after an error, up to 16 minutes, but any change of the set ends the pause.
 func (d *Driver) nudge() change.Set {
-	last, _ := time.Parse(time.RFC3339, d.set.meta.Annotations[keys.Nudged]) // With none, it is long ago.
-	if d.now.Sub(last).Abs() < nudgeEvery || !slices.ContainsFunc(d.layout().places, d.creatable) {
+	if !slices.ContainsFunc(d.layout().places, d.creatable) {
 		return change.Set{}
 	}
-	return d.set.edit("a pod is missing", func(s Set) { metav1.SetMetaDataAnnotation(s.meta, keys.Nudged, d.now.UTC().Format(time.RFC3339)) })
+	return d.wake(nudgeEvery)
+}
+
+// wake makes the set's controller look at it again, at most so often.
+func (d *Driver) wake(every time.Duration) change.Set {
+	last, _ := time.Parse(time.RFC3339, d.set.meta.Annotations[keys.Nudged]) // With none, it is long ago.
+	if d.now.Sub(last).Abs() < every {
+		return change.Set{}
+	}
+	return d.set.edit("its controller has work to do", func(s Set) { metav1.SetMetaDataAnnotation(s.meta, keys.Nudged, d.now.UTC().Format(time.RFC3339)) })
 }
 
 // TrackConfig puts a digest of the configuration into the template, so that Kubernetes and its tools see a new version too.

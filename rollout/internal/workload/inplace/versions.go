@@ -16,8 +16,8 @@ import (
 const (
 	// hashLabel tells Kubernetes which revision a pod has.
 	hashLabel = appsv1.ControllerRevisionHashLabelKey
-	// generationLabel also makes a DaemonSet count a pod as up to date.
-	generationLabel = "pod-template-generation"
+	// GenerationLabel also makes a DaemonSet count a pod as up to date.
+	GenerationLabel = "pod-template-generation"
 
 	// ownHash starts a value of hashLabel that names a version by Perch's hash. Kubernetes never counts such a pod as up to date.
 	ownHash = workloads.HeldHashPrefix
@@ -72,7 +72,7 @@ func (s Set) history(revisions []appsv1.ControllerRevision, known ...*config.Rev
 		revision := &revisions[i]
 		template := templateOf(revision)
 		// One with no owner is about to be adopted, after the set was deleted without its pods.
-		if owner := metav1.GetControllerOfNoCopy(revision); template == nil || owner != nil && owner.UID != s.meta.UID {
+		if owner := metav1.GetControllerOfNoCopy(revision); template == nil || owner != nil && owner.UID != s.meta.UID || fallbackName.MatchString(revision.Name) {
 			continue
 		}
 		h.versions[s.labelOf(revision)] = name(template)
@@ -95,6 +95,9 @@ func (h history) hashOf(pod *corev1.Pod) string {
 	if version, found := h.versions[label]; found {
 		return version.Hash
 	}
+	if parts := fallbackName.FindStringSubmatch(label); parts != nil {
+		return parts[1]
+	}
 	if hash, own := strings.CutPrefix(label, ownHash); own {
 		return hash
 	}
@@ -113,5 +116,5 @@ func (h history) version(hash string) *config.Revision {
 // disguise keeps Kubernetes from counting a pod as up to date.
 func disguise(pod *corev1.Pod, hash string) {
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, hashLabel, ownHash+hash)
-	delete(pod.Labels, generationLabel)
+	delete(pod.Labels, GenerationLabel)
 }
