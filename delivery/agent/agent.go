@@ -90,37 +90,12 @@ func follow(ctx context.Context, own Cluster, clock clock.Clock, connected func(
 	if err != nil {
 		return err
 	}
-	var due time.Time
-	for {
-		// The answers go before the heartbeat, since the hub trusts what it has from a cluster that it hears.
-		if err := exchange(ctx, hub, own, clock.Now()); err != nil {
-			return causeOr(ctx, err)
-		}
-		if now := clock.Now(); !now.Before(due) {
-			if err := beat(ctx, hub, own, credentials, now); err != nil {
-				return causeOr(ctx, err)
-			}
-			if due.IsZero() {
-				connected(credentials)
-			}
-			due = now.Add(enrolment.Heartbeat)
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-hub.changed:
-		case <-own.Changed():
-		case <-clock.After(due.Sub(clock.Now())):
-		}
-	}
-}
-
-// causeOr prefers what ended the connection to the error of a request that it cut short.
-func causeOr(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); cause != nil {
-		return cause
-	}
-	return err
+	return hub.keepInStep(ctx, clock, side{
+		exchange:  func() error { return exchange(ctx, hub, own, clock.Now()) },
+		check:     func() error { return checkCredentials(ctx, own, credentials) },
+		changed:   own.Changed(),
+		connected: func() { connected(credentials) },
+	})
 }
 
 func readCredentials(ctx context.Context, own Cluster) (enrolment.Credentials, error) {
@@ -129,13 +104,12 @@ func readCredentials(ctx context.Context, own Cluster) (enrolment.Credentials, e
 	return own.Credentials(ctx)
 }
 
-func beat(ctx context.Context, hub *hub, own Cluster, used enrolment.Credentials, now time.Time) error {
-	if credentials, err := readCredentials(ctx, own); err != nil {
-		return err
-	} else if credentials != used {
+func checkCredentials(ctx context.Context, own Cluster, used enrolment.Credentials) error {
+	credentials, err := readCredentials(ctx, own)
+	if err == nil && credentials != used {
 		return errors.New("the cluster was enrolled again")
 	}
-	return hub.renew(ctx, now)
+	return err
 }
 
 // exchange writes a freeze before any order, and lifts it after them.

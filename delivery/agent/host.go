@@ -7,7 +7,6 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -131,29 +130,11 @@ func (h *Host) follow(ctx context.Context, workers []Worker, connected func(enro
 		return err
 	}
 	h.latest.Store(&connection{hub.client, credentials})
-	var due time.Time
-	for {
-		// The answers go before the heartbeat, since Perch trusts what it has from a host that it hears.
-		if err := exchangeAll(ctx, workers, hub.cache); err != nil {
-			return causeOr(ctx, err)
-		}
-		if now := h.Clock.Now(); !now.Before(due) {
-			if err := hub.renew(ctx, now); err != nil {
-				return causeOr(ctx, err)
-			}
-			if due.IsZero() {
-				connected(credentials)
-			}
-			due = now.Add(enrolment.Heartbeat)
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-hub.changed:
-		case <-h.wake:
-		case <-h.Clock.After(due.Sub(h.Clock.Now())):
-		}
-	}
+	return hub.keepInStep(ctx, h.Clock, side{
+		exchange:  func() error { return exchangeAll(ctx, workers, hub.cache) },
+		changed:   h.wake,
+		connected: func() { connected(credentials) },
+	})
 }
 
 func exchangeAll(ctx context.Context, workers []Worker, orders client.Reader) error {

@@ -89,7 +89,7 @@ func (s *Session) sayJoin(invitation ops.Invitation, token string) {
 
 // RevokeHost ends a host's access.
 func (s *Session) RevokeHost(ctx context.Context, name string) error {
-	if err := s.Client.RevokeHost(ctx, name); err != nil {
+	if err := s.Client.Revoke(ctx, ops.EnrolledHost(name)); err != nil {
 		return err
 	}
 	s.say("Host %s is revoked, and leaves every Service. What runs there is not stopped, and it keeps the secrets that it was given.", name)

@@ -123,7 +123,7 @@ func (s *Session) writeAgentSecret(credentials enrolment.Credentials, options En
 
 // Revoke ends a member cluster's access to the hub.
 func (s *Session) Revoke(ctx context.Context, name string) error {
-	if err := s.Client.Revoke(ctx, name); err != nil {
+	if err := s.Client.Revoke(ctx, ops.EnrolledCluster(name)); err != nil {
 		return err
 	}
 	s.say("Cluster %s is revoked. It keeps what it has, and still guards and rolls back by itself.", name)

@@ -11,7 +11,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,7 +18,6 @@ import (
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/enrolment"
-	"github.com/perch-delivery/perch/internal/text/suggest"
 )
 
 // HostEnrolment is what an administrator says of a host. Enrolling again adds to what was said before.
@@ -72,15 +70,15 @@ func hasJoined(host *config.Host) bool {
 	return !host.Spec.Revoked && (host.Status.Contact == config.ContactConnected || host.Status.Contact == config.ContactSilent)
 }
 
-// checkHostAddress refuses a move, which would restart the host's programs with no drain, and an address that leads to another host's programs.
+// checkHostAddress refuses an address that leads to another host's programs. It refuses a move too, which is more likely a second machine under the same name.
 func checkHostAddress(name, address string, hosts []config.Host) error {
 	if i := slices.IndexFunc(hosts, func(h config.Host) bool { return h.Name == name }); i >= 0 {
 		switch own := &hosts[i]; {
 		case sameAddress(own.Spec.Address, address):
 			return nil
 		case own.Spec.Address != "" && hasJoined(own):
-			return fmt.Errorf("--address: host %s has joined at %s, and a move would restart its programs with no drain. "+
-				"Take its labels off, wait until its programs have stopped, run `kubectl delete host %[1]s`, and enrol it again", name, own.Spec.Address)
+			return fmt.Errorf("--address: host %s has joined at %s. If that machine has moved, set spec.address with `kubectl edit host %[1]s`, which drains and restarts its programs. "+
+				"For another machine, choose another name, or retire this one and run `kubectl delete host %[1]s`", name, own.Spec.Address)
 		}
 	}
 	if i := slices.IndexFunc(hosts, func(h config.Host) bool { return sameAddress(h.Spec.Address, address) }); i >= 0 {
@@ -135,7 +133,7 @@ func (c *Client) addSubjects(ctx context.Context, binding *rbacv1.RoleBinding) e
 
 func (c *Client) invite(ctx context.Context, host *config.Host, ttl time.Duration) (Invitation, error) {
 	records := enrolment.Host(host.Name)
-	if err := c.endHostAccess(ctx, records); err != nil {
+	if err := c.endAccess(ctx, EnrolledHost(host.Name)); err != nil {
 		return Invitation{}, err
 	}
 	for _, obj := range slices.Concat(records.Access(), records.Invitation()) {
@@ -143,7 +141,7 @@ func (c *Client) invite(ctx context.Context, host *config.Host, ttl time.Duratio
 			return Invitation{}, err
 		}
 	}
-	if err := c.setHostRevoked(ctx, host, false); err != nil {
+	if err := c.setRevoked(ctx, host, false); err != nil {
 		return Invitation{}, err
 	}
 	lasting := records.Token()
@@ -153,41 +151,4 @@ func (c *Client) invite(ctx context.Context, host *config.Host, ttl time.Duratio
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(ttl.Seconds()))}}
 	err := c.API.SubResource("token").Create(ctx, records.JoinAccount(), request)
 	return Invitation{host, request.Status.Token, string(lasting.Data[corev1.ServiceAccountRootCAKey]), request.Status.ExpirationTimestamp.Time}, err
-}
-
-func (c *Client) endHostAccess(ctx context.Context, records enrolment.Host) error {
-	for _, obj := range slices.Backward(slices.Concat([]client.Object{records.JoinAnswer()}, records.Invitation(), records.Access())) {
-		if err := client.IgnoreNotFound(c.API.Delete(ctx, obj)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *Client) setHostRevoked(ctx context.Context, host *config.Host, revoked bool) error {
-	before := client.MergeFrom(host.DeepCopy())
-	host.Spec.Revoked = revoked
-	return c.API.Patch(ctx, host, before)
-}
-
-// RevokeHost ends a host's access, and has it taken out of every Service.
-func (c *Client) RevokeHost(ctx context.Context, name string) error {
-	host := &config.Host{}
-	if err := c.API.Get(ctx, client.ObjectKey{Name: name}, host); apierrors.IsNotFound(err) {
-		fix := "perch host list" + c.Scope + " shows none"
-		if hosts, _ := c.Hosts(ctx); len(hosts) > 0 { // The list only improves the message.
-			names := make([]string, len(hosts))
-			for i := range hosts {
-				names[i] = hosts[i].Name
-			}
-			fix = suggest.Fix(name, names)
-		}
-		return fmt.Errorf("no host is enrolled as %q: %s", name, fix)
-	} else if err != nil {
-		return err
-	}
-	if err := c.setHostRevoked(ctx, host, true); err != nil {
-		return err
-	}
-	return c.endHostAccess(ctx, enrolment.Host(name))
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/enrolment"
 	"github.com/perch-delivery/perch/internal/kube/keys"
-	"github.com/perch-delivery/perch/internal/text/suggest"
 )
 
 // MemberClusters lists the hub's members, in order of name.
@@ -46,7 +45,7 @@ func (c *Client) Enrol(ctx context.Context, name, id string, set labels.Set) (*c
 	}
 	if member.Spec.Revoked {
 		// A revocation that was interrupted, or made by hand, has left the old token.
-		if err := c.deleteAccess(ctx, name); err != nil {
+		if err := c.endAccess(ctx, EnrolledCluster(name)); err != nil {
 			return nil, err
 		}
 	}
@@ -108,46 +107,6 @@ func (c *Client) ownNamespace(ctx context.Context, namespace *corev1.Namespace, 
 		return fmt.Errorf("the hub has a namespace %s that is not this %s's: delete it, or choose another name", stored.Name, noun)
 	}
 	return nil
-}
-
-func (c *Client) setRevoked(ctx context.Context, member *config.MemberCluster, revoked bool) error {
-	if member.Spec.Revoked == revoked {
-		return nil
-	}
-	before := client.MergeFrom(member.DeepCopy())
-	member.Spec.Revoked = revoked
-	return c.API.Patch(ctx, member, before)
-}
-
-func (c *Client) deleteAccess(ctx context.Context, name string) error {
-	for _, obj := range slices.Backward(enrolment.Access(name)) {
-		if err := client.IgnoreNotFound(c.API.Delete(ctx, obj)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Revoke ends a member's access to the hub. Its record stays, so that pipelines wait for it and do not pass without it.
-func (c *Client) Revoke(ctx context.Context, name string) error {
-	member := &config.MemberCluster{}
-	if err := c.API.Get(ctx, client.ObjectKey{Name: name}, member); apierrors.IsNotFound(err) {
-		fix := "perch cluster list" + c.Scope + " shows none"
-		if members, _ := c.MemberClusters(ctx); len(members) > 0 { // The list only improves the message.
-			names := make([]string, len(members))
-			for i := range members {
-				names[i] = members[i].Name
-			}
-			fix = suggest.Fix(name, names)
-		}
-		return fmt.Errorf("no cluster is enrolled as %q: %s", name, fix)
-	} else if err != nil {
-		return err
-	}
-	if err := c.setRevoked(ctx, member, true); err != nil {
-		return err
-	}
-	return c.deleteAccess(ctx, name)
 }
 
 // AgentCredentials reads what the client's namespace has for its agent. They are empty if the cluster is not enrolled.
