@@ -232,6 +232,15 @@ func TestStatusOffersTheCommandsThatFitTheRun(t *testing.T) {
 	}
 }
 
+func TestStatusOffersNoUndoThatWouldBeRefused(t *testing.T) {
+	r := new(scenario).play("v2 start RolledBack end Stalled").release()
+	r.NoUndo = true
+	s, _ := testSession()
+	if rows := s.nextRows(r)[1:]; len(rows) != 1 || !strings.HasPrefix(rows[0][0], "perch retry") {
+		t.Errorf("got %q", rows)
+	}
+}
+
 func TestExplainKeepsExitCodes(t *testing.T) {
 	for want, err := range map[int]error{
 		0: errors.New("failed"), ExitTimeout: ops.TimeoutError("timed out"), ExitRefused: errors.Join(&ExitError{Code: ExitRefused}, errors.New("and more")),

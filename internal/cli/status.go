@@ -31,6 +31,7 @@ func (s *Session) Status(ctx context.Context, name string, format Format) error 
 		return s.listStatus(ctx, format, beside{}, r.Policy, r.Run)
 	}
 	s.sayFreezes(ctx)
+	r.NoUndo = s.RefusesUndo(ctx, r)
 	s.printRelease(r)
 	return nil
 }
@@ -321,12 +322,17 @@ func (s *Session) nextRows(r ops.Release) [][]string {
 		}
 		rows = append(rows, []string{command, purpose})
 	}
+	undo := func(purpose string) {
+		if !r.NoUndo {
+			rows = append(rows, []string{s.UndoCommand(r), purpose})
+		}
+	}
 	switch {
 	case !r.Active() && r.Policy.Status.Rejected != nil:
 		steer("retry", "try the same version again")
-		rows = append(rows, []string{s.UndoCommand(r), "set the " + describe.Kind(r.Policy) + "'s template back to the stable version"})
+		undo("set the " + describe.Kind(r.Policy) + "'s template back to the stable version")
 	case !r.Active() && r.Policy.Status.Watch != nil && r.Policy.Status.Watch.Fault != nil:
-		rows = append(rows, []string{s.UndoCommand(r), "go back to the previous version"})
+		undo("go back to the previous version")
 	case !r.Active():
 	case r.Run.Status.Verdict != nil:
 		rows = append(rows, []string{s.Command("wait", r.Policy), "wait until the verdict is carried out"})

@@ -96,6 +96,8 @@ type Release struct {
 	Policy   *config.RolloutPolicy
 	Run      *config.RolloutRun
 	Workload *workloads.Workload
+	// NoUndo is set by those who have found that UndoCommand would be refused.
+	NoUndo bool
 }
 
 // WithRun reads a policy and its latest run. It needs no rights on workloads.

@@ -180,6 +180,20 @@ func TestWhereUndoGoes(t *testing.T) {
 	}
 }
 
+func TestAnUndoThatWouldBeRefusedIsKnownWithoutTheWorkload(t *testing.T) {
+	for history, want := range map[string]bool{"v2:Promoted": false, "v2:Promoted v1:Undo": true, "v2:Promoted v3:Promoted v2:Undo": false} {
+		r, runs := released(history)
+		if r.Workload = nil; refusesUndo(r, runs) != want {
+			t.Errorf("%s: want %t", history, want)
+		}
+	}
+	r, runs := released("v2:Promoted config")
+	r.Policy.Status.Rejected, r.Workload = &config.Rejection{Revision: config.Revision{Template: *r.Workload.Template}}, nil
+	if !refusesUndo(r, runs) {
+		t.Error("an undo of rejected configuration is offered")
+	}
+}
+
 func TestWhereUndoTakesADelivery(t *testing.T) {
 	for _, c := range []struct {
 		history string

@@ -16,6 +16,7 @@ import (
 	"github.com/perch-delivery/perch/internal/kube/keys"
 	"github.com/perch-delivery/perch/internal/kube/origin"
 	"github.com/perch-delivery/perch/internal/kube/podconfig"
+	"github.com/perch-delivery/perch/internal/kube/workloads"
 	"github.com/perch-delivery/perch/internal/ops/describe"
 )
 
@@ -76,6 +77,34 @@ func (c *Client) Undo(ctx context.Context, name string, back Back) (plan UndoPla
 		})
 	})
 	return plan, err
+}
+
+// RefusesUndo reports whether UndoCommand has nothing to go back to, after a rollback or a fault. It needs no rights on workloads,
+// and is false if that cannot be found out.
+func (c *Client) RefusesUndo(ctx context.Context, r Release) bool {
+	status := r.Policy.Status
+	if r.Active() || status.Accepted == nil || status.Rejected == nil && (status.Watch == nil || status.Watch.Fault == nil) {
+		return false
+	}
+	if r.Run != nil {
+		if key, ok := r.Run.Spec.Origin.DeliveryKey(); ok {
+			d := &config.Delivery{}
+			if err := c.API.Get(ctx, key, d); err != nil {
+				return apierrors.IsNotFound(err)
+			}
+			_, err := c.revisionToRestore(d, Back{})
+			return err != nil
+		}
+	}
+	runs, err := c.Runs(ctx, r.Policy.Name)
+	return err == nil && refusesUndo(r, runs)
+}
+
+// refusesUndo takes the workload to have the template that the policy last recorded.
+func refusesUndo(r Release, runs []config.RolloutRun) bool {
+	r.Workload = &workloads.Workload{Template: new(latest(r, *r.Policy.Status.Accepted).Template)}
+	_, err := planUndo(r, runs, Back{})
+	return err != nil
 }
 
 // planUndo picks the target. runs are the policy's, oldest first.
