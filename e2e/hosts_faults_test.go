@@ -117,6 +117,68 @@ func TestBlueGreenOnHosts(t *testing.T) {
 	s.allSucceeded(s.load, time.Time{})
 }
 
+// kill ends a host's agent, and then its programs.
+func (s *programScenario) kill(h *rig.Host) {
+	s.Helper()
+	h.Kill()
+	s.perch("agent", "stop-programs", "--config", h.ConfigFile).exits(0, "stopped: ")
+}
+
+func TestADeadHostLeavesInSecondsAndIsNotBlamedOnTheRelease(t *testing.T) {
+	slow(t)
+	s := newScenario(t).onFourHosts()
+	s.rate, s.policy.Spec.Watch.OnFault = 50, config.FaultUndo
+	s.steps(gated(25))
+	s.serve()
+	s.attach()
+	dies := func(h *rig.Host) {
+		began := time.Now()
+		s.kill(h)
+		// A fault would show by then, and requests are counted again.
+		s.must(rig.Sleep(s.ctx, 20*time.Second))
+		failures := s.load.Requests().Since(began).Failures()
+		if len(failures) == 0 || len(failures.Since(failures[0].Start.Add(6*time.Second))) > 0 {
+			s.Fatalf("want failures for up to 6 s: %s", failures)
+		}
+		s.Logf("host %s cost %d requests, in %s", h.Name, len(failures), failures[len(failures)-1].Start.Sub(failures[0].Start))
+	}
+
+	s.release("v2")
+	s.waitReason(1, config.ReasonAwaitingApproval)
+	dies(s.hosts[0])
+	s.waitReason(1, config.ReasonAwaitingApproval)
+	s.approve(1, 1)
+	s.waitClosed(1, config.PhasePromoted)
+
+	dies(s.hosts[3])
+	if watch := s.getPolicy().Status.Watch; watch == nil || watch.Fault != nil || watch.RecoveredAt != nil || len(s.runs()) > 1 {
+		s.Errorf("there are %d runs, and the watch is %+v", len(s.runs()), watch)
+	}
+	s.must(s.hosts[0].Start())
+	s.must(s.hosts[3].Start())
+	s.waitEverywhere("v2")
+}
+
+func TestAHostMovesWithADrainAndAPromotionKeepsItsShare(t *testing.T) {
+	slow(t)
+	s := newScenario(t).onHosts("", "")
+	s.steps(gated(100))
+	s.serve()
+	s.attach()
+	s.clusterKubectl("", "patch", "host", s.hosts[0].Name, "--type=merge", "-p", `{"spec":{"address":"`+s.cluster.FreeHost()+`"}}`).exits(0)
+	s.eventually("a second start", func() bool { return slices.Equal(s.starts("v1"), []int{2, 1}) })
+	s.waitEverywhere("v1")
+	s.answersFromEveryHost("v1")
+
+	s.release("v2")
+	s.waitReason(1, config.ReasonAwaitingApproval)
+	approved := time.Now()
+	s.approve(1, 1)
+	s.waitPhase(1, config.PhasePromoted)
+	equal(s, "the share of v2 in its promotion", s.load.Requests().Since(approved).Share("v2"), 1.0)
+	s.allSucceeded(s.load, time.Time{})
+}
+
 func TestAHostThatIsCutOffServesOnAndOneThatIsDownDoesNot(t *testing.T) {
 	slow(t)
 	s := newScenario(t).onHosts("", "", "")
@@ -134,9 +196,10 @@ func TestAHostThatIsCutOffServesOnAndOneThatIsDownDoesNot(t *testing.T) {
 	s.must(syscall.Kill(pid, syscall.SIGKILL))
 	s.eventually("a second start", func() bool { return slices.Equal(s.starts("v1"), []int{2, 1, 1}) })
 
-	down.Kill()
-	s.perch("agent", "stop-programs", "--config", down.ConfigFile).exits(0, "stopped: 1")
+	s.kill(down)
 	s.waitProgram("OutOfContact", "2 of 3")
+	s.must(down.AwaitContact(s.ctx, config.ContactSilent))
+	s.perch("doctor").says(" silent: ", cut.Name, down.Name, "Releases go on without them")
 	s.eventually("the host that is down to leave the Service", func() bool { return s.getProgram().Status.Serving == 2 })
 	s.must(rig.Sleep(s.ctx, settle))
 	from, all := time.Now(), s.hosts

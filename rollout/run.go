@@ -141,10 +141,11 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	webhooks.Destinations, webhooks.Logs = destinations, podlogs.Store{Clientset: clientset, Home: options.Namespace}
 	webhooks.Serve(mgr.GetWebhookServer())
 	webhooks.ServeRights(mgr.GetWebhookServer())
+	prober := hosts.NewProber(ctx, now)
 	if err := errors.Join(
 		server.setup(mgr, clientset),
-		setupReconciler(ctx, mgr, clientset, options, scope, now, outages.WatchesBack, destinations),
-		hosts.Setup(ctx, mgr, scope, own.Name == "", now, outages.WatchesBack),
+		setupReconciler(ctx, mgr, clientset, options, scope, now, outages.WatchesBack, destinations, prober),
+		hosts.Setup(ctx, mgr, scope, own.Name == "", now, outages.WatchesBack, prober),
 		hooks.Setup(mgr, scope, now, destinations.Hooks),
 		alert.Setup(ctx, mgr, alert.Options{
 			Namespace: options.Namespace, NamespaceSelector: options.NamespaceSelector,

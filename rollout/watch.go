@@ -48,7 +48,7 @@ import (
 // workers is high because a reconcile mostly waits on the API server, and a rollback must not queue behind other policies.
 const workers = 32
 
-func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, scope shard.Scope, now clock.Clock, watchesBack func() time.Time, destinations admit.Destinations) error {
+func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kubernetes.Interface, options Options, scope shard.Scope, now clock.Clock, watchesBack func() time.Time, destinations admit.Destinations, hosts judge.Hosts) error {
 	kinds, err := servedRouteKinds(mgr.GetRESTMapper())
 	if err != nil {
 		return err
@@ -66,6 +66,7 @@ func setupReconciler(ctx context.Context, mgr manager.Manager, clientset kuberne
 	})
 	r.loop = loop.Loop{Cluster: r, Analysis: r.judges, Clock: now}
 	r.judges.ShareQueries(!options.SeparateQueries)
+	r.judges.AskHosts(hosts)
 	r.judges.GuardStores(destinations.Queries)
 	r.judges.Guard(destinations.Metrics, egress.Guard{Limit: destinations.Hooks.Limit})
 	each := handler.EnqueueRequestsFromMapFunc

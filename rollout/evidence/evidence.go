@@ -37,6 +37,8 @@ type Request struct {
 	Analysis            config.Analysis
 	Namespace, Workload string
 	Stable, Candidate   Version
+	// OnHosts means that the workload is a Program.
+	OnHosts bool
 	// Method is set if the run has no routes. Both versions then have the user's own Service, or none.
 	Method config.Method
 	// NeedsSource is for such a run. Without it, the run does without a MetricSource that does not exist.
@@ -75,6 +77,12 @@ type Request struct {
 
 // Span is a period of time.
 type Span struct{ From, To time.Time }
+
+// HostOutage is a time in which requests may have failed because a host was down.
+type HostOutage struct {
+	Host string
+	Span
+}
 
 // Verdict is the analysis's current opinion of a step.
 type Verdict string

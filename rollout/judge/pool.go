@@ -22,6 +22,7 @@ type Pool struct {
 	connections *connections
 	podGuard    egress.Guard
 	stores      *jsonquery.Client
+	hosts       Hosts
 	clock       clock.Clock
 	notify      func(types.NamespacedName)
 	ctx         context.Context
@@ -134,7 +135,7 @@ func (p *Pool) Forget(run types.NamespacedName) {
 
 // watch evaluates a run once per scrape, until it fails or is forgotten.
 func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
-	w := &worker{connections: p.connections, clock: p.clock, stores: stores{client: p.stores}}
+	w := &worker{connections: p.connections, clock: p.clock, stores: stores{client: p.stores}, hosts: p.hosts}
 	judges := &podJudge{panel: &panel{traffic: w, synthetic: &synthetic{cached: p.connections.reader, live: p.connections.secrets, guard: p.podGuard, clock: p.clock}}}
 	defer judges.synthetic.stopSending()
 	survey := &surveyor{worker: w}

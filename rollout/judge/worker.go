@@ -52,6 +52,9 @@ type worker struct {
 	noSource bool
 	stores   stores
 	skew     skew
+	hosts    Hosts
+	// failedHost names the host for whose outage the latest scrape was left out.
+	failedHost string
 }
 
 // progress is the worker's own part of a checkpoint. Its field names are stored, so they must not change.
@@ -103,7 +106,7 @@ func (w *worker) evaluate(ctx context.Context, r evidence.Request) (*evidence.Re
 		w.Totals = direct.Totals()
 	}
 	w.cursor = w.reader.Cursor()
-	failed := w.observe(r, scrapes)
+	failed := w.observe(ctx, r, scrapes)
 	if err != nil && !failed && !w.mustWithdraw(r) {
 		return w.unavailable(r, err), w.retry()
 	}
@@ -220,9 +223,11 @@ func (w *worker) beginStep(r evidence.Request) bool {
 	return true
 }
 
-func (w *worker) observe(r evidence.Request, scrapes []analysis.Scrape) (failed bool) {
-	for _, s := range scrapes {
-		w.LastScrape = s.End
+func (w *worker) observe(ctx context.Context, r evidence.Request, scrapes []analysis.Scrape) (failed bool) {
+	if n := len(scrapes); n > 0 {
+		w.LastScrape = scrapes[n-1].End
+	}
+	for _, s := range w.withoutOutages(ctx, r, scrapes) {
 		if s, clean := w.attribute(r, s); clean && r.Step == 0 && isStablesAlone(r) {
 			w.run.Remember(s)
 		} else if clean && r.Step > 0 {
@@ -258,6 +263,11 @@ func (w *worker) judge(ctx context.Context, source *connection, r evidence.Reque
 	}
 	if r.Step == 0 {
 		result.Measurements.Source, result.Checkpoint = w.describeReading(), w.checkpoint(ctx)
+		return result
+	}
+	if w.waitsForHost(r, &result, failed) {
+		result.Checkpoint = w.checkpoint(ctx)
+		w.noteOutage(r, &result)
 		return result
 	}
 	candidate, stable := gaugesOf(r.Candidate), gaugesOf(r.Stable)

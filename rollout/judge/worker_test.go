@@ -162,7 +162,7 @@ func TestWorker(t *testing.T) {
 		"healthy": healthy, "broken": broken, "night": night, "stale": stale, "outage": prometheusOutage,
 		"restart": restart, "steps": evidenceAcrossSteps, "old-counts": oldCounts, "run-before": runJustBefore,
 		"recreated": recreated, "cutover": cutover, "starved": starved, "queries": queries, "slow-scrapes": slowScrapes,
-		"blank-past": blankPast, "rejected-past": rejectedPast, "routed-late": routedLate,
+		"blank-past": blankPast, "rejected-past": rejectedPast, "routed-late": routedLate, "host-dies": hostDies,
 	} {
 		t.Run(name, func(t *testing.T) { play(newStage(t, prometheus)) })
 	}

@@ -36,8 +36,8 @@ func Cached() map[client.Object]cache.ByObject {
 
 // Setup adds the controllers. A Host has no namespace, so its status is the main shard's to write.
 // watchesBack says when the cluster will have recovered from the API server's last outage.
-func Setup(ctx context.Context, mgr manager.Manager, scope shard.Scope, mainShard bool, clock clock.Clock, watchesBack func() time.Time) error {
-	p := &programs{client: mgr.GetClient(), live: mgr.GetAPIReader(), clock: clock, scope: scope, watchesBack: watchesBack, prober: newProber(clock)}
+func Setup(ctx context.Context, mgr manager.Manager, scope shard.Scope, mainShard bool, clock clock.Clock, watchesBack func() time.Time, prober *Prober) error {
+	p := &programs{client: mgr.GetClient(), live: mgr.GetAPIReader(), clock: clock, scope: scope, watchesBack: watchesBack, prober: prober}
 	if err := p.setup(ctx, mgr); err != nil || !mainShard {
 		return err
 	}
@@ -46,7 +46,9 @@ func Setup(ctx context.Context, mgr manager.Manager, scope shard.Scope, mainShar
 
 // ReconcileOnce does for one Program what its controller would do next, for when none is running.
 func ReconcileOnce(ctx context.Context, c client.Client, key client.ObjectKey, clock clock.Clock) error {
-	p := &programs{client: c, live: c, clock: clock, watchesBack: func() time.Time { return time.Time{} }, prober: newProber(clock)}
+	over, end := context.WithCancel(ctx)
+	end() // One look leaves no time to probe.
+	p := &programs{client: c, live: c, clock: clock, watchesBack: func() time.Time { return time.Time{} }, prober: NewProber(over, clock)}
 	_, err := p.Reconcile(ctx, reconcile.Request{NamespacedName: key})
 	return err
 }

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/keys"
@@ -42,7 +43,7 @@ type programs struct {
 	clock       clock.Clock
 	scope       shard.Scope
 	watchesBack func() time.Time
-	prober      *prober
+	prober      *Prober
 	// refusals has a refusal for each Program whose last plan failed.
 	refusals sync.Map
 }
@@ -82,7 +83,14 @@ func (r *programs) setup(ctx context.Context, mgr manager.Manager) error {
 		Watches(&discoveryv1.EndpointSlice{}, to(func(s client.Object) types.NamespacedName {
 			return types.NamespacedName{Namespace: s.GetNamespace(), Name: s.GetLabels()[keys.Program]}
 		}))
-	return b.Complete(r.scope.Limit(b, &config.ProgramList{}, r, func(_ context.Context, req reconcile.Request) { r.refusals.Delete(req.NamespacedName) }))
+	b.WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		r.prober.onChange(func(program types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: program}) })
+		return nil
+	}))
+	return b.Complete(r.scope.Limit(b, &config.ProgramList{}, r, func(_ context.Context, req reconcile.Request) {
+		r.refusals.Delete(req.NamespacedName)
+		r.prober.forget(req.NamespacedName)
+	}))
 }
 
 func (r *programs) forHost(ctx context.Context, host client.Object) (requests []reconcile.Request) {
@@ -107,7 +115,11 @@ func (r *programs) Reconcile(ctx context.Context, req reconcile.Request) (reconc
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	r.prober.try(ctx, w.plan.Probe)
+	if w.Program == nil {
+		r.prober.forget(req.NamespacedName)
+	} else {
+		r.prober.follow(req.NamespacedName, w.plan.Probe)
+	}
 	if w.writes() {
 		if serves, err := r.scope.Confirm(ctx, req.Namespace); !serves {
 			return reconcile.Result{}, err
@@ -216,7 +228,7 @@ func (r *programs) observe(ctx context.Context, from client.Reader, key types.Na
 		from.List(ctx, &endpoints, namespace, client.MatchingLabels(labels.Merge(ownSlices, labels.Set{keys.Program: key.Name})), shared))
 	slices.SortFunc(services.Items, func(a, b corev1.Service) int { return cmp.Compare(a.Name, b.Name) })
 	in.Processes, in.Hosts, in.Services, in.Slices = processes.Items, hosts.Items, services.Items, endpoints.Items
-	in.Now, in.WatchesBack, in.Reachable, in.Unreadable = r.clock.Now(), r.watchesBack(), r.prober.results(), map[string]string{}
+	in.Now, in.WatchesBack, in.Probes, in.Unreadable = r.clock.Now(), r.watchesBack(), r.prober.results(key), map[string]string{}
 	if last, failing := r.refusals.Load(key); failing && r.clock.Since(last.(refusal).since) > loop.RefusalGrace {
 		in.WriteError = last.(refusal).message
 	}

@@ -33,7 +33,7 @@ func Question(in *Input, observe func() WorkloadFacts) (evidence.Request, bool) 
 	timers := timers{&status.Marks}
 	own := []evidence.Service{{Name: spec.Service, Ports: status.Ports}}
 	request := evidence.Request{
-		Analysis: spec.Analysis, Namespace: in.Policy.Namespace, Workload: w.Name,
+		Analysis: spec.Analysis, Namespace: in.Policy.Namespace, Workload: w.Name, OnHosts: w.Kind == config.KindProgram,
 		Stable:    version(run.Spec.Stable, w.Stable, own),
 		Candidate: version(run.Spec.Candidate, w.Candidate, []evidence.Service{{Name: status.CandidateService, Ports: status.Ports}}),
 		Baseline:  own, RunStart: run.CreationTimestamp.Time,

@@ -117,7 +117,9 @@ func (m *machine) answerFault() *report {
 		m.do(change.Do(change.Create, undo, "the promoted version has failed"))
 		return waiting(reason.Starting, "%s. Run %s goes back to %s", what, undo.Name, Images(run.Spec.Stable))
 	}
-	m.do(recordFault(run, watch.Fault))
+	if m.do(recordFault(run, watch.Fault)); run.Spec.Undo {
+		return stalled(reason.FailedAfterPromotion, "%s. That run was an undo itself: deploy a fix, or see %s", what, m.Command("history"))
+	}
 	return stalled(reason.FailedAfterPromotion, "%s. To go back, run `%s`", what, config.UndoCommand(run.Namespace, m.Policy.Name, run.Spec.Number, run.Spec.Origin))
 }
 
@@ -162,7 +164,7 @@ func watchQuestion(in *Input, observe func() WorkloadFacts) (evidence.Request, b
 	w := observe()
 	own := []evidence.Service{{Name: in.Policy.Spec.Service, Ports: watch.Ports}}
 	request := evidence.Request{
-		Analysis: in.effective().Spec.Analysis, Namespace: in.Policy.Namespace, Workload: w.Name,
+		Analysis: in.effective().Spec.Analysis, Namespace: in.Policy.Namespace, Workload: w.Name, OnHosts: w.Kind == config.KindProgram,
 		Candidate: version(*accepted, w.Stable, own), Baseline: own, RunStart: watch.Since.Time,
 		Step: 1, Since: watch.Since.Time, Routed: watch.Since.Time, Share: 1, Promoted: true, Checkpoint: watch.Evidence,
 	}

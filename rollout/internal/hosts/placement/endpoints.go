@@ -57,9 +57,9 @@ func (d *decision) writeEndpoints() {
 // slicesOf returns one slice for each set of ports and kind of address.
 func (d *decision) slicesOf(service *corev1.Service) (all []*discoveryv1.EndpointSlice) {
 	for _, h := range d.hosts {
-		address, err := netip.ParseAddr(h.address)
 		for _, p := range h.processes {
-			if err != nil || !p.serving() || p.Spec.Port == 0 || !workload.Selects(service.Spec.Selector, program.Labels(d.Program.Name, p.hash())) {
+			address, err := netip.ParseAddr(p.address)
+			if err != nil || !d.leadsTo(service, p) || d.givesWay(service, p) {
 				continue
 			}
 			slice := d.emptySlice(service, addressType(address), portsOf(service, p.Spec))
@@ -76,6 +76,20 @@ func (d *decision) slicesOf(service *corev1.Service) (all []*discoveryv1.Endpoin
 		}
 	}
 	return all
+}
+
+func (d *decision) leadsTo(service *corev1.Service, p *process) bool {
+	return p.serving() && p.Spec.Port != 0 && workload.Selects(service.Spec.Selector, program.Labels(d.Program.Name, p.hash()))
+}
+
+// givesWay reports whether a promoted candidate takes a process's place in a Service. Beside it, the candidate would have a smaller share than in its last step.
+func (d *decision) givesWay(service *corev1.Service, p *process) bool {
+	c := d.Status.Candidate
+	if c == nil || !c.Promoted || p.hash() == c.Hash {
+		return false
+	}
+	candidate := p.host.of(c.Hash)
+	return candidate != nil && d.leadsTo(service, candidate) && len(portsOf(service, candidate.Spec)) >= len(portsOf(service, p.Spec))
 }
 
 func addressType(address netip.Addr) discoveryv1.AddressType {

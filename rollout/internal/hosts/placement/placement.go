@@ -34,8 +34,8 @@ type Input struct {
 	Processes []config.HostProcess
 	Services  []corev1.Service
 	Slices    []discoveryv1.EndpointSlice
-	// Reachable says whether the addresses that Plan.Probe named accept connections. One that has not been tried yet is missing.
-	Reachable map[string]bool
+	// Probes has what is known of the addresses that Plan.Probe named.
+	Probes map[string]Probe
 	// Unreadable says, by a version's hash, why its Secrets or ConfigMaps cannot be read.
 	Unreadable map[string]string
 	// WatchesBack is when the gateway will have recovered from the API server's last outage.
@@ -53,8 +53,8 @@ type Plan struct {
 	Wanted []types.NamespacedName
 	// Done means that a Program which is being deleted has told all its processes to stop.
 	Done bool
-	// Probe lists addresses to try, to tell a host that is cut off from one that is down.
-	Probe []string
+	// Probe lists the processes to keep connecting to, to tell a host that is down from one that is only cut off from the API server.
+	Probe []Target
 	// Recheck is how soon time alone changes the decision, or 0 for never.
 	Recheck time.Duration
 }
@@ -74,6 +74,11 @@ type process struct {
 	host *host
 	// able means that it could take requests. wanted means that it should stay.
 	able, wanted bool
+	// address is where it gets requests, or empty.
+	address string
+	probe   Probe
+	// These are as in its instance.
+	reached, unreachable bool
 }
 
 func (p *process) hash() string  { return p.Spec.Version.Hash }
@@ -96,12 +101,14 @@ func (h *host) runs(hash string) bool {
 type decision struct {
 	*Input
 	Plan
-	// hosts are in order of name. connected are those that are selected and heard from.
+	// hosts are in order of name. connected are those that are selected, heard from, and not unreachable.
 	hosts, connected []*host
 	// before has the instances of the stored status, by the name of their process.
 	before map[string]config.ProgramInstance
 	// selectorError is set if the selector is not valid. It then matches nothing.
 	selectorError error
+	// lastAnswer is when a process that could serve last accepted a connection.
+	lastAnswer time.Time
 }
 
 // Decide returns what to do next for one Program.
@@ -111,10 +118,13 @@ func Decide(in *Input) Plan {
 		d.before[program.ProcessName(in.Program, instance.Host, instance.Hash)] = instance
 	}
 	d.findHosts()
-	d.findAble()
+	d.findUnreachable()
+	d.countHosts()
+	d.findUnheard()
 	if in.Program.DeletionTimestamp == nil {
 		d.followTemplate()
 		d.chooseProcesses()
+		d.retireMoved()
 	}
 	d.writeEndpoints()
 	d.retireUnwanted()
@@ -151,7 +161,6 @@ func (d *decision) findHosts() {
 		d.hosts = append(d.hosts, h)
 	}
 	slices.SortFunc(d.hosts, func(a, b *host) int { return cmp.Compare(a.name, b.name) })
-	d.countHosts()
 }
 
 func (d *decision) hostsWithProcesses() map[string]*host {

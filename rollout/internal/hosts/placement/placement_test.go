@@ -27,6 +27,8 @@ type world struct {
 	// away are the hosts that are cut off, and down those whose ports do not answer either. barred means that no probe gets through.
 	away, down map[string]bool
 	barred     bool
+	// walled are the hosts that only the controller cannot reach.
+	walled map[string]bool
 	// listed is when each process was last among the Service's endpoints.
 	listed map[string]time.Time
 	// started has each start, as HOST:VERSION.
@@ -87,16 +89,34 @@ func (w *world) run(seconds int) {
 		w.Now = w.Now.Add(time.Second)
 		plan := Decide(&w.Input)
 		w.Program.Status, w.Slices, w.Processes = plan.Status, store(w.Slices, plan.Endpoints, w.Now), store(w.Processes, plan.Orders, w.Now)
-		w.Reachable = map[string]bool{}
-		for _, address := range plan.Probe {
-			w.Reachable[address] = !w.barred && !w.down[string('a'+rune(address[len("192.0.2.")]-'1'))]
-		}
+		w.probe(plan.Probe)
 		for _, slice := range w.Slices {
 			for _, e := range slice.Endpoints {
 				w.listed[e.TargetRef.Name] = w.Now
 			}
 		}
 		w.answer()
+	}
+}
+
+func (w *world) probe(targets []Target) {
+	was := w.Probes
+	w.Probes = map[string]Probe{}
+	for _, t := range targets {
+		probe := was[t.Address]
+		if !w.barred && !w.down[t.Host] && !w.walled[t.Host] {
+			probe = Probe{AnsweredAt: w.Now}
+		} else if !probe.Down() {
+			probe.DownSince = w.Now
+		}
+		w.Probes[t.Address] = probe
+	}
+}
+
+// kill lets hosts die, which are not Silent yet.
+func (w *world) kill(hosts string) {
+	for _, name := range strings.Split(hosts, "") {
+		w.away[name], w.down[name] = true, true
 	}
 }
 
@@ -201,6 +221,101 @@ func TestWhatTheServiceLeadsTo(t *testing.T) {
 				t.Errorf("got %q, %s; want %q, %s; started: %v", w.endpoints(), w.reason(), c.endpoints, c.reason, w.started)
 			}
 		})
+	}
+}
+
+func TestADeadHostLeavesAtOnceAndNoOtherDoes(t *testing.T) {
+	const all = "a:v1 b:v1 c:v1 d:v1"
+	wall := func(w *world, hosts ...string) {
+		w.walled = map[string]bool{}
+		for _, host := range hosts {
+			w.walled[host] = true
+		}
+	}
+	for name, c := range map[string]struct {
+		history   func(*world)
+		endpoints string
+	}{
+		"one dies":                        {func(w *world) { w.kill("b") }, "a:v1 c:v1 d:v1"},
+		"most die":                        {func(w *world) { w.kill("abc") }, "d:v1"},
+		"all die":                         {func(w *world) { w.kill("abcd") }, all},
+		"the last one stays":              {func(w *world) { w.kill("abc"); w.run(3); w.kill("d") }, "d:v1"},
+		"one returns":                     {func(w *world) { w.kill("b"); w.run(3); w.away, w.down = nil, nil }, all},
+		"the controller restarts":         {func(w *world) { w.kill("b"); w.run(3); w.Probes, w.barred = nil, true }, "a:v1 c:v1 d:v1"},
+		"it dies during that restart":     {func(w *world) { w.Probes = nil; w.kill("b") }, "a:v1 c:v1 d:v1"},
+		"only the agents are away":        {func(w *world) { w.cut("abcd", true) }, all},
+		"the controller loses its path":   {func(w *world) { w.barred = true }, all},
+		"it loses its path to most":       {func(w *world) { wall(w, "a", "b", "c"); w.run(60) }, all},
+		"it never had a path to one":      {func(w *world) { wall(w, "a"); w.Probes, w.Program.Status.Instances = nil, nil }, all},
+		"the candidate goes to another":   {func(w *world) { w.try("v2", 1); w.kill("a"); w.run(3) }, "b:v1 b:v2 c:v1 d:v1"},
+		"a release does not wait for one": {func(w *world) { w.kill("a"); w.release("v2"); w.run(45) }, "b:v2 c:v2 d:v2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, 4)
+			c.history(w)
+			if w.run(3); w.endpoints() != c.endpoints {
+				t.Errorf("got %q, want %q", w.endpoints(), c.endpoints)
+			}
+		})
+	}
+}
+
+func TestAPromotedCandidateKeepsItsShareInTheService(t *testing.T) {
+	w := newWorld(t, 4)
+	version := w.try("v2", 2)
+	w.Program.Status.Candidate.Promoted = true
+	if w.run(1); w.endpoints() != "a:v2 b:v2 c:v1 d:v1" {
+		t.Errorf("got %q", w.endpoints())
+	}
+	w.fail("a", version)
+	if w.run(1); w.endpoints() != "a:v1 b:v2 c:v1 d:v1" {
+		t.Errorf("with a process that fails, got %q", w.endpoints())
+	}
+	w.Services[0].Spec.Selector[program.HashLabel] = w.Program.Status.Stable.Hash
+	if w.run(1); w.endpoints() != "a:v1 b:v1 c:v1 d:v1" {
+		t.Errorf("pinned to stable, got %q", w.endpoints())
+	}
+}
+
+func (w *world) addresses() (all []string) {
+	for _, slice := range w.Slices {
+		for _, e := range slice.Endpoints {
+			if p := w.process(e.TargetRef.Name); p.Spec.Address != e.Addresses[0] {
+				w.Fatalf("%s was started for %s, and gets requests at %s", p.Name, p.Spec.Address, e.Addresses[0])
+			}
+			all = append(all, e.Addresses[0])
+		}
+	}
+	slices.Sort(all)
+	return all
+}
+
+// The world fails a stop with no drain.
+func TestHostsThatMoveAreDrainedOneAtATime(t *testing.T) {
+	w := newWorld(t, 3)
+	want := []string{"198.51.100.1", "198.51.100.2", "198.51.100.3"}
+	for i := range w.Hosts {
+		w.Hosts[i].Spec.Address = want[i]
+	}
+	for range 60 {
+		if w.run(1); len(w.addresses()) < 2 {
+			t.Fatalf("only %v serve", w.addresses())
+		}
+	}
+	if !slices.Equal(w.addresses(), want) || len(w.started) != 6 {
+		t.Errorf("got %v, after the starts %v", w.addresses(), w.started)
+	}
+}
+
+func TestTheOnlyHostKeepsItsOldAddressWhileThatAnswers(t *testing.T) {
+	w := newWorld(t, 1)
+	w.Hosts[0].Spec.Address = "198.51.100.1"
+	if w.run(30); !slices.Equal(w.addresses(), []string{"192.0.2.1"}) {
+		t.Fatalf("got %v", w.addresses())
+	}
+	w.barred = true
+	if w.run(30); !slices.Equal(w.addresses(), []string{"198.51.100.1"}) {
+		t.Errorf("once the old address has gone, got %v", w.addresses())
 	}
 }
 

@@ -45,7 +45,10 @@ func (d *decision) report() {
 	status.ObservedGeneration, status.Instances, status.Serving = d.Program.Generation, nil, 0
 	for _, h := range d.hosts {
 		for _, p := range h.processes {
-			status.Instances = append(status.Instances, d.instanceOf(p))
+			instance := d.instanceOf(p)
+			if status.Instances = append(status.Instances, instance); p.endpoint() != "" && (!p.Spec.Stop || p.unreachable) {
+				d.Probe = append(d.Probe, Target{p.endpoint(), instance})
+			}
 		}
 		if slices.ContainsFunc(h.processes, (*process).serving) {
 			status.Serving++
@@ -63,12 +66,17 @@ func (d *decision) instanceOf(p *process) config.ProgramInstance {
 	now, was := metav1.NewTime(d.Now.Truncate(time.Second)), d.before[p.Name]
 	i := config.ProgramInstance{
 		Host: p.host.name, Hash: p.hash(), Port: p.Spec.Port, State: p.Status.State, Message: p.Status.Message, Restarts: p.Status.Restarts,
-		Serving: p.serving(), Retiring: !p.wanted && p.retired(), OutOfContact: !p.host.connected,
+		Serving: p.serving(), Retiring: !p.wanted && p.retired(), OutOfContact: !p.host.connected, Reached: p.reached, Unreachable: p.unreachable,
 		CreatedAt: cmp.Or(p.CreationTimestamp, now), ChangedAt: was.ChangedAt, CrashedAt: was.CrashedAt,
 	}
 	if why := d.Unreadable[p.hash()]; why != "" && p.Spec.SecretName == "" && p.wanted {
 		i.State, i.Message = config.ProcessBlocked, why
 		d.wakeAt(d.Now.Add(rereadEvery))
+	}
+	if p.unreachable {
+		i.Message = p.endpoint() + " has stopped accepting connections"
+	} else if p.moved() && p.serving() {
+		i.Message = "it has the host's earlier address until another process can take its requests, as after a restart or a release"
 	}
 	i.Message = plain.Excerpt(i.Message, maxMessage)
 	if i.Serving != was.Serving {

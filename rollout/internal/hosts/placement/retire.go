@@ -31,7 +31,7 @@ func (d *decision) next(p *process) change.Set {
 	case p.Spec.Stop:
 		return Forget(p.HostProcess)
 	case p.wanted:
-		return change.Edit(p.HostProcess, "it is wanted", func(o *config.HostProcess) { o.Spec.RetiredAt, o.Spec.Address = nil, p.host.address })
+		return change.Edit(p.HostProcess, "it is wanted", func(o *config.HostProcess) { o.Spec.RetiredAt = nil })
 	case p.Spec.RetiredAt == nil:
 		return change.Edit(p.HostProcess, "it has left its Services", func(o *config.HostProcess) {
 			o.Spec.RetiredAt = &metav1.MicroTime{Time: d.Now.Truncate(time.Microsecond)}

@@ -9,7 +9,10 @@ import (
 )
 
 func (d *Driver) candidateOn(hosts int32) *config.ProgramCandidate {
-	return &config.ProgramCandidate{ProgramVersion: versionOf(d.Run.Spec.Candidate), Hosts: hosts, Of: program.Replicas(d.status)}
+	verdict := d.Run.Status.Verdict
+	return &config.ProgramCandidate{
+		ProgramVersion: versionOf(d.Run.Spec.Candidate), Hosts: hosts, Of: program.Replicas(d.status), Promoted: verdict != nil && verdict.Outcome == config.PhasePromoted,
+	}
 }
 
 // ScaleCandidate implements machine.Candidate.

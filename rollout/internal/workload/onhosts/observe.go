@@ -55,8 +55,27 @@ func (d *Driver) Observe() machine.WorkloadFacts {
 func (d *Driver) observeRun(f *machine.WorkloadFacts) {
 	spec := &d.Run.Spec
 	f.Candidate, f.Previous = d.instances(spec.Candidate.Hash), d.instances(spec.Stable.Hash)
+	if c := d.status.Candidate; c != nil && c.Hosts > 0 && d.Run.Status.Verdict == nil {
+		f.Candidate.Live = append(f.Candidate.Live, d.hostsKilledBy(c.Hash)...)
+	}
 	f.HandedOver, f.OthersActive = d.stableHash() == spec.Candidate.Hash, d.othersActive(spec.Candidate.Hash)
 	f.LikeCandidate, f.LikePrevious = d.likeness(&spec.Candidate), d.likeness(&spec.Stable)
+}
+
+// hostsKilledBy describes a candidate as crashing if a host died with it, and then the host that took over did too. It would go on to all the others.
+func (d *Driver) hostsKilledBy(hash string) []machine.Instance {
+	lost := slices.DeleteFunc(slices.Clone(d.status.Instances), func(i config.ProgramInstance) bool { return i.Hash != hash || !i.Unreachable })
+	for _, first := range lost {
+		for _, next := range lost {
+			if next.Host != first.Host && !next.CreatedAt.Before(&first.ChangedAt) {
+				one := instance(program.ProcessName(d.program, next.Host, hash), next)
+				one.CrashLoop = fmt.Sprintf("host %s stopped accepting connections while it ran there, and then so did host %s, which took over", first.Host, next.Host)
+				one.CrashedAt = next.ChangedAt.Time
+				return []machine.Instance{one}
+			}
+		}
+	}
+	return nil
 }
 
 func (d *Driver) likeness(version *config.Revision) machine.Likeness {
