@@ -382,7 +382,7 @@ func TestAHeldSetReplacesALostPodWhilePerchIsDown(t *testing.T) {
 
 	surging.kubectl("delete", "pod", surging.podOf("v1").Name, "--wait=false")
 	running.kubectl("delete", "pod", "checkout-0", "checkout-3", "--wait=false")
-	rejected.kubectl("delete", "pod", "--all")
+	rejected.kubectl("delete", "pod", "--all", "--wait=false")
 	for _, s := range []*scenario{running, rejected} {
 		s.waitVersions("v1 v1 v1 v1")
 		s.started("v2", 1)

@@ -113,6 +113,14 @@ func TestNoRunStartsWithoutTheFallback(t *testing.T) {
 	}
 }
 
+func TestAPlaceThatStableTookBackHasNoDeadlineYet(t *testing.T) {
+	w := newWorld(stateful, "v1 v1*")
+	w.Pods[1].Labels[hashLabel] = w.Revisions[2].Name
+	if d := w.driver(); d.Observe().Candidate.Wanted != 0 || w.does(d.ScaleCandidate(1)) != "evict db-1" {
+		t.Errorf("the candidate is %+v, and it does %q", d.Observe().Candidate, w.does(d.ScaleCandidate(1)))
+	}
+}
+
 func TestOnlyStableIsMadeFromTheFallback(t *testing.T) {
 	for places, refused := range map[string]bool{"v1 -": false, "v1 -*": true} {
 		w := newWorld(stateful, places)

@@ -81,8 +81,9 @@ func (d *Driver) observeRun(f *machine.WorkloadFacts) {
 	}
 	f.Candidate.Available = 0
 	for _, p := range l.places {
-		if p.claimed {
-			f.Candidate.Exists, f.Candidate.Wanted = true, f.Candidate.Wanted+1
+		// A place that stable took back while Perch was down is taken anew, so that time does not count against the candidate's deadline.
+		if f.Candidate.Exists = f.Candidate.Exists || p.claimed; p.claimed && (p.live == nil || !fallbackName.MatchString(p.live.pod.Labels[hashLabel])) {
+			f.Candidate.Wanted++
 		}
 		if d.standingOf(p) == serving {
 			f.Candidate.Available++
