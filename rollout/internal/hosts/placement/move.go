@@ -36,18 +36,21 @@ func (d *decision) retireMoved() {
 			p.wanted = false
 		}
 	}
-	if slices.ContainsFunc(all, func(p *process) bool {
-		return p.host.connected && (p.wanted && !p.able || !p.wanted && p.moved())
-	}) {
+	if slices.ContainsFunc(all, (*process).inTransit) {
 		return
 	}
-	for _, p := range all {
-		if !p.moved() || !p.wanted || !p.host.connected {
-			continue
-		}
-		if p.endpoint() == "" || p.probe.Down() || slices.ContainsFunc(all, func(other *process) bool { return other != p && other.hash() == p.hash() && other.serving() }) {
-			p.wanted = false
-			return
-		}
+	if i := slices.IndexFunc(all, func(p *process) bool { return p.moved() && p.wanted && p.host.connected && !p.isLast(all) }); i >= 0 {
+		all[i].wanted = false
 	}
+}
+
+// inTransit reports whether a process is yet to be ready, or is leaving its old address.
+func (p *process) inTransit() bool {
+	return p.host.connected && (p.wanted && !p.able || !p.wanted && p.moved())
+}
+
+// isLast reports whether a process may have requests that no other could take.
+func (p *process) isLast(all []*process) bool {
+	return p.endpoint() != "" && !p.probe.Down() &&
+		!slices.ContainsFunc(all, func(other *process) bool { return other != p && other.hash() == p.hash() && other.serving() })
 }
