@@ -32,6 +32,8 @@ type setModel struct {
 	// growing means that a place has had no pod since the last scale, or since a broken pod of stable was replaced. In order, that takes as long as it would without Perch.
 	growing   bool
 	revisions []appsv1.ControllerRevision
+	// blocked means that it was scaled up while its only pod was being replaced, and has had no ready one since. In order, no other starts meanwhile.
+	blocked bool
 	// settled labels a StatefulSet's current revision: the one that all pods last had, or one that Perch has put there.
 	settled string
 	// forgets means that it keeps no revision which is not in use.
@@ -52,6 +54,7 @@ func (h *history) useSet() {
 }
 
 func (h *history) scaleSet(places int32) {
+	h.set.blocked = h.set.blocked || h.betweenVersions() && h.unavailablePlaces(-1) > 0
 	if h.set.places, h.set.growing = places, true; places == 1 && h.unavailablePlaces(-1) > 0 {
 		h.emptyAt = h.now // It keeps only the place whose pod is being replaced.
 	}
@@ -97,6 +100,9 @@ func (h *history) runSet() {
 	}
 	if h.set.growing = h.set.growing && h.hasEmptyPlace(); h.set.growing {
 		h.grewAt = h.now
+	}
+	if h.set.blocked = h.set.blocked && !slices.ContainsFunc(h.pods, (*pod).ready); h.set.blocked {
+		h.emptyAt = h.now
 	}
 	h.reportSet(current)
 }
