@@ -150,8 +150,12 @@ func TestARehearsalInAnOrdinaryCluster(t *testing.T) {
 	for name, c := range map[string]struct {
 		rate           float64
 		prometheusOnly bool
-		weight         string
-	}{"Busy": {100, false, "2%"}, "Quiet": {2, false, "25%"}, "PrometheusOnly": {100, true, "2%"}} {
+		weight, pace   string
+	}{
+		"Busy":           {100, false, "2%", "100 requests a second counted every 1s"},
+		"Quiet":          {2, false, "25%", "2 requests a second counted every 1s"},
+		"PrometheusOnly": {100, true, "2%", "100 requests a second counted every 30s"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newScenarioIn(t, cluster, uniqueNamespace(t))
@@ -165,7 +169,7 @@ func TestARehearsalInAnOrdinaryCluster(t *testing.T) {
 			before := s.getDeployment()
 			rehearsing := s.invokeInBackground("rehearse", "checkout")
 			<-rehearsing.done // It has limits of its own, which are longer than a scenario's patience.
-			rehearsing.exits(2, "4 buckets are too coarse (100ms, 300ms, 1.2s, 5s)", "--metrics.prometheus.buckets=", "it took a weight of "+c.weight, "before its rollback", "nothing is left behind")
+			rehearsing.exits(2, "4 buckets are too coarse (100ms, 300ms, 1.2s, 5s)", "--metrics.prometheus.buckets=", "it took a weight of "+c.weight, c.pace, "nothing is left behind")
 			s.checkNoRehearsal()
 			equal(s, "the Deployment's labels", s.getDeployment().Labels, before.Labels)
 			equal(s, "the Deployment's generation", s.getDeployment().Generation, before.Generation)

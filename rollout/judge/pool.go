@@ -148,7 +148,9 @@ func (p *Pool) watch(ctx context.Context, run types.NamespacedName, e *entry) {
 		}
 		result, wait := judges.evaluate(ctx, request)
 		w.stores.hold(result)
-		survey.add(ctx, request, result)
+		if survey.add(ctx, request, result) {
+			wait = 0
+		}
 		if result != nil && ctx.Err() == nil && !w.noSource {
 			telemetry.CountRead(request.Analysis.Source, !w.failed)
 		}

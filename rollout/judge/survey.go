@@ -23,21 +23,28 @@ type surveyor struct {
 	due    time.Time
 }
 
-// add gives a result the latest survey, or makes it say why there is none.
-func (s *surveyor) add(ctx context.Context, r evidence.Request, result *evidence.Result) {
+// add gives a result the latest survey, or makes it say why there is none. It reports whether to evaluate again at once.
+func (s *surveyor) add(ctx context.Context, r evidence.Request, result *evidence.Result) (again bool) {
 	if result == nil || !r.Survey || result.Verdict != evidence.Prepared {
-		return
+		return false
 	}
-	if !s.clock.Now().Before(s.due) {
+	if !s.clock.Now().Before(s.due) || result.Interval > surveyEvery {
 		survey, err := s.take(ctx, r)
 		if err != nil {
 			result.Verdict = evidence.Unavailable
 			result.Reason, result.Message = explain(r.Analysis.Source, err)
-			return
+			return false
 		}
+		again = r.Method == "" && !s.Direct && s.survey != nil && s.survey.Own.Requests == 0 && survey.Own.Requests > 0
 		s.survey, s.due = survey, s.clock.Now().Add(surveyEvery)
 	}
-	result.Survey = s.survey
+	if again {
+		// Until its first series, Prometheus could not say which targets to read. A release from now on would read them, so the rehearsal starts over.
+		s.run, s.reader, s.progress, s.last = nil, nil, progress{}, evidence.Result{}
+	} else {
+		result.Survey = s.survey
+	}
+	return again
 }
 
 func (s *surveyor) take(ctx context.Context, r evidence.Request) (*config.Survey, error) {

@@ -120,7 +120,7 @@ func (r *release) awaitSurvey() *report {
 	if !found && !over && !r.byCount() {
 		return wait
 	}
-	seen.Survey, seen.PerSecond, seen.IntervalSeconds = j.Survey.DeepCopy(), j.Rate, j.Interval.Seconds()
+	seen.Survey, seen.PerSecond, seen.IntervalSeconds = j.Survey.DeepCopy(), cmp.Or(j.Survey.Own.PerSecond, j.Rate), j.Interval.Seconds()
 	switch {
 	case r.byCount():
 	case !found:
@@ -182,13 +182,14 @@ func (r *release) awaitFigures() *report {
 	return r.conclude(config.PhaseRehearsed, because(reason.Passed, "the rehearsal is complete"))
 }
 
-// fitWaitsToGateway gives the gateway as long to take the copy's traffic away as it took to bring it.
+// fitWaitsToGateway adds to the usual wait the time that the gateway took to bring the copy's traffic.
 // One that has never confirmed is not waited for until the progress deadline, since a deploy may be waiting too.
 func (r *release) fitWaitsToGateway() {
 	if seen := r.status.Rehearsal; seen.ConfirmedAt == nil {
 		r.workloadIs.ProgressDeadline = r.confirmWithin()
 	} else if seen.FirstRequestAt != nil {
-		r.Spec.Timing.Settle = config.NewDuration(max(r.Spec.Timing.Settle.Get(), min(slowestGateway, seen.FirstRequestAt.Sub(seen.ConfirmedAt.Time))))
+		took := seen.FirstRequestAt.Sub(seen.ConfirmedAt.Time) - time.Duration(seen.IntervalSeconds*float64(time.Second))
+		r.Spec.Timing.Settle = config.NewDuration(r.Spec.Timing.Settle.Get() + min(slowestGateway, max(0, took)))
 	}
 }
 
