@@ -102,15 +102,21 @@ func TestPresetsOnPrometheus(t *testing.T) {
 			if got.Requests != 100 || got.Errors != 10 || got.Unavailable != 4 || got.Latency.Total != 100 || got.Latency.Quantile(0.5) != 0.1 || stable.Requests != 300 {
 				t.Errorf("candidate has %+v, and stable %+v", got, stable)
 			}
-			if found, err := b.client.Presets(t.Context(), b.now); !slices.Contains(found, c.preset) || len(found) != len(tried) || err != nil {
-				t.Errorf("the presets with series are %v, %v", found, err)
-			}
-			running := Version{Namespace: b.namespace, Services: []string{"shop"}, Ports: []int32{80}, ReplicaSet: "shop-old"}
-			sight, err := b.client.Look(t.Context(), b.source, running, b.now)
-			if sight.Requests != 600 || sight.PerSecond != 20 || !sight.ErrorsVisible || sight.Latency.Total != 600 || err != nil {
-				t.Errorf("a look finds %+v, %v", sight, err)
-			}
+			checkSurvey(t, b, c.preset, len(tried))
 		})
+	}
+}
+
+// checkSurvey checks what a rehearsal would find, once that many presets have series.
+func checkSurvey(t *testing.T, b *bench, preset string, written int) {
+	t.Helper()
+	if found, err := b.client.Presets(t.Context(), b.now); !slices.Contains(found, preset) || len(found) != written || err != nil {
+		t.Errorf("the presets with series are %v, %v", found, err)
+	}
+	running := Version{Namespace: b.namespace, Services: []string{"shop"}, Ports: []int32{80}, ReplicaSet: "shop-old"}
+	sight, err := b.client.Look(t.Context(), b.source, running, b.now)
+	if sight.Requests != 600 || sight.PerSecond != 20 || !sight.ErrorsVisible || sight.Latency.Total != 600 || err != nil {
+		t.Errorf("a look finds %+v, %v", sight, err)
 	}
 }
 

@@ -31,7 +31,7 @@ func (w *worker) followSkew(ctx context.Context, source *connection) {
 	}
 	if w.skew.askedOf != source {
 		w.skew.askedOf = source
-		reader.AssumeSkew(source.Client.Skew(ctx))
+		reader.AssumeSkew(source.Skew(ctx))
 	}
 	reader.AssumeSkew(w.skew.by)
 	w.skew.by = reader.Skew()

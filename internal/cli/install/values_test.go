@@ -66,7 +66,7 @@ func TestBadValuesAreExplained(t *testing.T) {
 		"Write KEY=VALUE":              {Set: []string{"rights.jobs"}},
 		"--values absent.yaml":         {Files: []string{"absent.yaml"}},
 		"larger than 1 MiB":            {Files: []string{"-"}},
-		`unknown field "adress"`:       {Set: []string{"metricSource.adress=a"}},
+		`unknown field "endpoint"`:     {Set: []string{"metricSource.endpoint=a"}},
 		"was only guessed":             {Set: []string{"metricSource.auth.bearerToken.name=a"}},
 		"give --image":                 {Set: []string{"image.repository=null"}},
 		"pinned to the image of 0.1.0": {},

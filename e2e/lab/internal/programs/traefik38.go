@@ -69,7 +69,7 @@ func buildTraefik38(ctx context.Context, cache string) (string, error) {
 		if err := os.RemoveAll(source); err != nil {
 			return err
 		}
-		defer os.RemoveAll(source) //nolint:errcheck // The next build removes what is left.
+		defer os.RemoveAll(source)
 		if err := os.CopyFS(source, os.DirFS(module.Dir)); err != nil {
 			return err
 		}
