@@ -22,7 +22,6 @@ func hostDies(s *stage) {
 	s.expect(evidence.Incomplete, "HostFailed", "host web-1")
 	s.play(2, 0)
 	s.expectCounts(counted+100, 0)
-	if s.play(2, 50); s.result.Verdict != evidence.Suspect && s.result.Verdict != evidence.Fail {
-		s.Errorf("failures after the outage give %s", s.result.Verdict)
-	}
+	s.play(3, 50)
+	s.expect(evidence.Fail, "MoreErrors", "150 of 150")
 }

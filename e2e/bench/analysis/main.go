@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/perch-delivery/perch/analysis/simulate"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/rollout/judge"
+	"github.com/perch-delivery/perch/rollout/judge/simulate"
 )
 
 // intervals are those at which Perch gets its counts: from the targets themselves, and from three usual settings of Prometheus.

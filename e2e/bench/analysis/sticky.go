@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/perch-delivery/perch/analysis/simulate"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/rollout/judge"
+	"github.com/perch-delivery/perch/rollout/judge/simulate"
 )
 
 // benchSticky prints the tables of sticky clients, and writes them into the docs if dir is set.

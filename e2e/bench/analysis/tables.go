@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/perch-delivery/perch/analysis/simulate"
+	"github.com/perch-delivery/perch/rollout/judge/simulate"
 )
 
 func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/perch-delivery/perch/analysis/simulate"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/rollout/judge"
+	"github.com/perch-delivery/perch/rollout/judge/simulate"
 )
 
 const (

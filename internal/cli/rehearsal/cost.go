@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/perch-delivery/perch/analysis/simulate"
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/config/steps"
 	"github.com/perch-delivery/perch/rollout/judge"
+	"github.com/perch-delivery/perch/rollout/judge/simulate"
 )
 
 // cost estimates the failed requests of a release that fails half of them. It takes the real analysis through
