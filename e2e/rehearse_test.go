@@ -177,7 +177,11 @@ func TestARehearsalInAnOrdinaryCluster(t *testing.T) {
 
 			s.attach()
 			s.setImage("v2-errors50")
-			s.waitPhase(1, config.PhaseProgressing)
+			// With only the scrapes, the whole run takes longer than one wait may.
+			s.waitRun(1, "errors", func(r *config.RolloutRun) bool {
+				return r.Status.Measurements != nil && r.Status.Measurements.Candidate.Errors > 0
+			})
+			s.waitRun(1, "a verdict", func(r *config.RolloutRun) bool { return r.Status.Verdict != nil })
 			s.waitPhase(1, config.PhaseRolledBack)
 			t.Logf("a broken release failed %d requests", len(s.load.Requests().Failures()))
 		})
