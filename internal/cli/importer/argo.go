@@ -105,6 +105,8 @@ type rollout struct {
 	podLabels map[string]string
 	// weight is the last one that a step has set, in Argo's units.
 	weight int32
+	// owed is how long experiments have judged before the first step.
+	owed time.Duration
 }
 
 func (r *release) fromArgo() {

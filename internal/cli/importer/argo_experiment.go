@@ -76,12 +76,17 @@ func (a *rollout) convertExperiment(at place, e *experiment, full int32) {
 		}
 	}
 	a.convertExperimentTraffic(at, e, full)
-	length := a.duration(at.child("duration"), e.Duration, 0)
+	length, criteria := a.duration(at.child("duration"), e.Duration, 0), len(a.policy.Spec.Analysis.Criteria)
 	for i, analysis := range e.Analyses {
 		ref := &analysisRef{Templates: []templateRef{analysis.templateRef}, Args: e.fillHashes(analysis.Args), DryRun: e.DryRun}
 		if took := a.convertAnalysisStep(at.child("analyses").index(i), ref); analysis.RequiredForCompletion {
 			length = max(length, took)
 		}
+	}
+	if len(a.steps()) == 0 && !a.naming.blueGreen && len(a.policy.Spec.Analysis.Criteria) > criteria && length > 0 {
+		a.owed += length
+		a.note(Changed, at, "its criteria are first judged once the candidate has traffic, so its %s are added to the first step", length)
+		return
 	}
 	a.lengthen(at, length)
 }

@@ -78,6 +78,10 @@ func (a *rollout) convertCanary(at place, canary *argoCanary) {
 		a.policy.Spec.Canary = a.policy.Spec.WithDefaults().Canary
 		a.note(Changed, at.child("steps"), "no step gives the candidate traffic, so the policy has Perch's default steps")
 	}
+	if a.owed > 0 {
+		first := &a.steps()[0]
+		first.For = config.NewDuration(first.For.Get() + a.owed)
+	}
 	for _, gate := range gatesBeforeTraffic {
 		a.loseFirstGate(gate)
 	}

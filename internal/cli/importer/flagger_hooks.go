@@ -109,6 +109,9 @@ func (c *canary) noteHook(at place, w canaryWebhook) {
 	if len(w.Metadata) > 0 {
 		c.note(Todo, at.child("url"), "Perch calls it from its own namespace: see that the host has a namespace in it, and that one other than the policy's is listed in destinations.hooks")
 	}
+	if w.Type == "confirm-rollout" && !c.isDaemonSet() {
+		c.note(Changed, at, "it still holds all traffic, but beside a route or in blue/green the new pods have started by the time it is asked")
+	}
 	if w.Type == "pre-rollout" && c.isDaemonSet() {
 		c.note(Changed, at, "it is called before any new pod starts: to test one, make it a DuringSteps hook")
 	}
@@ -139,6 +142,9 @@ func (c *canary) repeatInIterations(at place) {
 // convertManualGate turns a gate that a person opens in Flagger's load tester into approvals.
 func (c *canary) convertManualGate(at place, when config.HookTime) {
 	switch {
+	case when == config.BeforeTraffic && c.policy.Spec.BlueGreen != nil:
+		c.note(Lost, at, "an approval comes after the preview, so the new pods now start unasked. It still holds the switch: if that is enough, keep the approval")
+		return
 	case when == config.BeforePromotion || c.policy.Spec.BlueGreen != nil:
 		c.approveLast()
 	case when == config.DuringSteps:

@@ -6,11 +6,13 @@ import (
 	"flag"
 	"io"
 	"math"
+	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/shlex"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -30,6 +32,9 @@ func (c *canary) convertLoad(at place, command string) {
 	if err == nil {
 		err = c.aim(&load)
 	}
+	if err == nil && !slices.Contains([]string{"", http.MethodGet, http.MethodHead, http.MethodOptions}, load.Method) {
+		err = errors.New("its method may change data, and Perch would repeat the request to stable's pods too, until the watch after promotion ends")
+	}
 	synthetic := cmp.Or(c.policy.Spec.Analysis.Synthetic, &config.Synthetic{})
 	if err == nil && (len(load.Validate(nil)) > 0 || len(synthetic.Requests) == config.MaxSyntheticRequests) {
 		err = errors.New("its request is not one that Perch can send")
@@ -39,9 +44,12 @@ func (c *canary) convertLoad(at place, command string) {
 		return
 	}
 	synthetic.Requests = append(synthetic.Requests, load.SyntheticRequest)
-	synthetic.PerSecond = int32(min(config.MaxSyntheticPerSecond, float64(synthetic.PerSecond)+math.Ceil(load.perSecond)))
+	interval := c.duration(c.analysis.child("interval"), c.process.Interval, time.Minute)
+	added := int32(min(float64(config.MaxSyntheticPerSecond-synthetic.PerSecond), math.Ceil(load.rate(interval))))
+	synthetic.PerSecond += added
 	c.policy.Spec.Analysis.Synthetic = synthetic
-	c.note(Changed, at, "now in analysis.synthetic: Perch itself sends this request to both versions' pods, past any gateway, until the watch after promotion ends, and judges the answers. It sends %d a second in all", synthetic.PerSecond)
+	c.note(Changed, at, "now in analysis.synthetic: Perch itself sends this request to both versions' pods, past any gateway, until the watch after promotion ends, and judges the answers. "+
+		"It adds %d to perSecond, which all listed requests share equally", added)
 }
 
 // heyLoad is what a command line of hey asks for.
@@ -50,6 +58,16 @@ type heyLoad struct {
 	url       *url.URL
 	host      string
 	perSecond float64
+	// count is how many requests it sends in all, or 0 if it runs for a time.
+	count uint
+}
+
+// rate is the requests a second, if the command is started once in each interval.
+func (l *heyLoad) rate(interval time.Duration) float64 {
+	if l.count == 0 {
+		return l.perSecond
+	}
+	return min(l.perSecond, float64(l.count)/max(1, interval.Seconds()))
 }
 
 var (
@@ -76,8 +94,10 @@ func parseHey(command string) (load heyLoad, err error) {
 		load.setHeader(name, strings.TrimSpace(value))
 		return nil
 	})
-	// These say how long the load lasts, and how it connects. They do not change the request.
-	for _, name := range []string{"z", "n", "t", "o", "cpus"} {
+	flags.UintVar(&load.count, "n", 200, "")
+	lasts := flags.Duration("z", 0, "")
+	// These say how it connects and reports. They do not change the request.
+	for _, name := range []string{"t", "o", "cpus"} {
 		flags.String(name, "", "")
 	}
 	for _, name := range []string{"h2", "disable-compression", "disable-keepalive", "disable-redirects"} {
@@ -92,6 +112,9 @@ func parseHey(command string) (load heyLoad, err error) {
 	load.Path, load.Method, load.perSecond = load.url.RequestURI(), strings.ToUpper(load.Method), config.MaxSyntheticPerSecond
 	if limited := *rate * float64(*workers); limited > 0 {
 		load.perSecond = limited
+	}
+	if *lasts > 0 {
+		load.count = 0
 	}
 	load.setHeader("Accept", *accept)
 	if load.Body != "" && !slices.ContainsFunc(load.Headers, isHeader("Content-Type")) {
