@@ -128,7 +128,7 @@ func TestTheInstallCommand(t *testing.T) {
 
 func (s newcomer) refuse() {
 	s.invoke("install").exits(1, "nothing was changed", "give --image")
-	s.invoke("install", labImage, "--set", "rights.job=true").exits(1, "'job' not allowed")
+	s.invoke("install", labImage, "--set", "rights.job=true").exits(1, `no value rights.job; did you mean "jobs"`)
 	s.invoke("install", labImage, "--set", "metrics.podMonitor.enabled=true").exits(1, "ask for a PodMonitor")
 	s.invoke("install", labImage, "--as=nobody").exits(1, "administrator's rights")
 	s.invoke("install", labImage, "--dry-run").exits(0, "Found the gateway Traefik", "No MetricSource is made", "Deployment perch")

@@ -91,7 +91,7 @@ func TestARehearsalPassesAndLeavesNothing(t *testing.T) {
 
 	s.setImage("v2-errors50")
 	s.waitClosed(1, config.PhaseRolledBack)
-	t.Logf("a broken release was expected to fail %g requests, and failed %d", *report.FailedRequests, len(s.load.Requests().Failures()))
+	t.Logf("a broken release was expected to fail %g requests, and failed %d", *report.EstimatedCost, len(s.load.Requests().Failures()))
 }
 
 func TestARehearsalNamesTheCause(t *testing.T) {

@@ -22,7 +22,7 @@ It promotes nothing and leaves nothing behind. The Service needs no policy, but 
 	}
 	var format cli.Format
 	cmd.Flags().VarP(&format, "output", "o", "Print the report as JSON or YAML")
-	limit := cmd.Flags().Duration("limit", 3*time.Minute, "How long to wait for the first requests, and then for enough of them")
+	limit := cmd.Flags().Duration("limit", 3*time.Minute, "How long to wait for the first requests, and then for enough of them; from 10s to 1h")
 	onPolicy(cmd, func(ctx context.Context, s *cli.Session, name string) error {
 		return s.Rehearse(ctx, name, *limit, format, cmd.ErrOrStderr())
 	})

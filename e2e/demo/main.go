@@ -1,4 +1,5 @@
 // Command demo releases a good version, a failing one and a slow one in a lab. With -stay it leaves the lab up instead.
+// Arguments after -- go to the controller.
 package main
 
 import (
@@ -43,7 +44,7 @@ func main() {
 	deliver := flag.Bool("delivery", true, "with -stay, also run the delivery controller, a Git server and a Delivery")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *stay, *deliver)
+	err := run(ctx, *stay, *deliver, flag.Args())
 	interrupted := ctx.Err() != nil
 	stop()
 	if err != nil && !interrupted {
@@ -52,9 +53,9 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, stay, deliver bool) error {
+func run(ctx context.Context, stay, deliver bool, controllerFlags []string) error {
 	heading("Starting etcd, Kubernetes, Traefik, Prometheus and Perch on loopback. The first time also installs them.")
-	cluster, err := rig.StartWithController(ctx, lab.Options{})
+	cluster, err := rig.StartWithController(ctx, lab.Options{}, controllerFlags...)
 	if err != nil {
 		return err
 	}

@@ -88,6 +88,6 @@ func (s *Session) sayRehearsal(report rehearsal.Report, cleared bool) {
 	s.table(rows)
 	if cleared {
 		s.say("")
-		s.say("Nothing was promoted, and nothing is left behind.")
+		s.say("Nothing was promoted, and nothing is left behind once the copy has shut down.")
 	}
 }

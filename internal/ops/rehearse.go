@@ -61,7 +61,7 @@ func (c *Client) PolicyToRehearse(ctx context.Context, name string) (*config.Rol
 func whyNotRehearsable(policy *config.RolloutPolicy) error {
 	switch state, status := describe.PolicyState(policy), policy.Status; {
 	case state.Condition != config.ConditionReady && status.Accepted != nil:
-		return fmt.Errorf("policy %s can be rehearsed only between releases, and is %s: %s", policy.Name, state.Condition, state.Message)
+		return fmt.Errorf("policy %s can be rehearsed only while it is Ready, and it is not: %s", policy.Name, state.Message)
 	case status.Watch != nil:
 		return fmt.Errorf("policy %s is still watching its last release, and a rehearsal would disturb that: try again after %s", policy.Name, status.Watch.Until.UTC().Format(time.RFC3339))
 	case len(status.Group) > 0:

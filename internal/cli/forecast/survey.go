@@ -18,6 +18,7 @@ import (
 	"github.com/perch-delivery/perch/config"
 	"github.com/perch-delivery/perch/internal/kube/keys"
 	"github.com/perch-delivery/perch/internal/kube/workloads"
+	"github.com/perch-delivery/perch/internal/text/suggest"
 	"github.com/perch-delivery/perch/rollout"
 	"github.com/perch-delivery/perch/traffic"
 )
@@ -89,7 +90,18 @@ func (s *survey) find(argument string) (_ *workloads.Workload, service string, _
 	case strings.Contains(name, "/"):
 		return nil, "", fmt.Errorf("%s is not of a kind that a policy can guard: give a Service, or deployment/NAME, statefulset/NAME or daemonset/NAME", argument)
 	}
-	return nil, "", fmt.Errorf("the Service %s does not exist, nor does a workload of that name: create it, or correct the name or the namespace", name)
+	return nil, "", fmt.Errorf("the Service %s does not exist in namespace %s, nor does a workload of that name: %s", name, s.namespace, s.correction(name))
+}
+
+func (s *survey) correction(service string) string {
+	var names []string
+	for _, known := range s.services {
+		names = append(names, known.Name)
+	}
+	if meant := suggest.Closest(service, names); meant != "" {
+		return "did you mean " + meant + "?"
+	}
+	return "create it, or correct the name or the namespace"
 }
 
 func (s *survey) onlyOneBehind(service *corev1.Service) (*workloads.Workload, error) {

@@ -71,7 +71,7 @@ func TestWhichServiceAPolicyNames(t *testing.T) {
 func TestWhatAnArgumentOfInitStandsFor(t *testing.T) {
 	for argument, want := range map[string]string{
 		"web": "Deployment api web", "svc/web": "Deployment api web", "api": "Deployment api web", "deploy/api": "Deployment api web", "sts/other": "StatefulSet other ",
-		"other": "deployment/other, statefulset/other", "all": "share Service all", "ds/api": "DaemonSet api does not exist: did you mean deployment/api?", "ds/apl": "DaemonSet apl does not exist: create it", "job/api": "not of a kind", "apl": "Service apl does not exist",
+		"other": "deployment/other, statefulset/other", "all": "share Service all", "ds/api": "DaemonSet api does not exist: did you mean deployment/api?", "ds/apl": "DaemonSet apl does not exist: create it", "job/api": "not of a kind", "apl": "nor does a workload of that name: did you mean all?", "inventory": "Service inventory does not exist in namespace",
 	} {
 		var got string
 		if w, service, err := surveyOf("web", "all shared").find(argument); err != nil {

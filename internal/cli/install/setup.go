@@ -54,6 +54,9 @@ func (s Setup) Run(ctx context.Context, cluster *rest.Config, out io.Writer) err
 	if s.Namespace != "" && len(validation.IsDNS1123Label(s.Namespace)) > 0 {
 		return fmt.Errorf("--namespace: %q is not the name of a namespace, such as %s", s.Namespace, DefaultNamespace)
 	}
+	if s.Timeout < 0 {
+		return errors.New("--timeout must not be negative: give a time such as 5m, or 0 for no limit")
+	}
 	i, err := Connect(ctx, cluster, cmp.Or(s.Namespace, DefaultNamespace), out)
 	if err != nil {
 		return err
@@ -116,7 +119,7 @@ func (s Setup) plan(ctx context.Context, i *Installation) (p plan, err error) {
 		last, lastVersion = p.last.Config, p.last.Chart.AppVersion()
 	}
 	p.values = overlay(last, s.Values)
-	if err := cmp.Or(p.checkIdle(i.clock.Now()), checkImage(p.values, s.Values, lastVersion, p.chart.AppVersion()), i.checkNotOlder(ctx)); err != nil {
+	if err := cmp.Or(checkKeys(p.chart.Schema, p.values), p.checkIdle(i.clock.Now()), checkImage(p.values, s.Values, lastVersion, p.chart.AppVersion()), i.checkNotOlder(ctx)); err != nil {
 		return p, err
 	}
 	if p.found, err = i.findSource(ctx, p.release, p.values); err != nil {

@@ -32,6 +32,9 @@ func (i *Installation) findSource(ctx context.Context, r *release, values Values
 	if wantsNoSource(values) || textAt(values, "shard", "name") != "" {
 		return nil, nil
 	}
+	if err := checkGiven(given); err != nil {
+		return nil, err
+	}
 	live := defaultSource()
 	switch err := i.get(ctx, live); {
 	case client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err):
@@ -42,9 +45,6 @@ func (i *Installation) findSource(ctx context.Context, r *release, values Values
 		return nil, nil
 	default:
 		return nil, errors.New("the MetricSource default exists, and is not the chart's: edit or delete it, or leave out --prometheus, --preset and the value metricSource")
-	}
-	if err := checkGiven(given); err != nil {
-		return nil, err
 	}
 	if detect.Complete(given) {
 		i.say("Metrics: %s, as the values say.", describe(given))
@@ -81,7 +81,7 @@ func (i *Installation) detect(ctx context.Context, given config.MetricSourceSpec
 		i.say("Found no GatewayClass.")
 	}
 	for _, store := range facts.Stores {
-		i.say("Found %s.", store)
+		i.say("%s.", store.Finding())
 	}
 	choice, err := detect.Choose(given, facts)
 	for _, reason := range choice.Reasons {

@@ -41,8 +41,8 @@ type Report struct {
 	Workload  string    `json:"workload"`
 	Passed    bool      `json:"passed"`
 	Findings  []Finding `json:"findings"`
-	// FailedRequests is what a release that fails half its requests would usually cost, if that is known.
-	FailedRequests *float64 `json:"failedRequests,omitempty"`
+	// EstimatedCost is how many requests a release that fails half of them would usually fail, if that is known.
+	EstimatedCost *float64 `json:"estimatedCost,omitempty"`
 }
 
 func ok(format string, args ...any) Finding {
@@ -98,7 +98,7 @@ func Explain(run *config.RolloutRun, policy config.RolloutPolicySpec) Report {
 	}
 	cost, requests := s.cost(policy)
 	add("cost", cost)
-	report.FailedRequests = requests
+	report.EstimatedCost = requests
 	report.Passed = !slices.ContainsFunc(report.Findings, func(f Finding) bool { return f.Result == Failed })
 	return report
 }

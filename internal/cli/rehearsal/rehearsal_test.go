@@ -148,7 +148,7 @@ func TestTheCostFollowsWhatWasMeasured(t *testing.T) {
 	cost := func(change func(*config.RolloutRun)) float64 {
 		run := healthy()
 		change(run)
-		return *Explain(run, run.Spec.Policy).FailedRequests
+		return *Explain(run, run.Spec.Policy).EstimatedCost
 	}
 	usual := cost(func(*config.RolloutRun) {})
 	slowScrapes := cost(func(run *config.RolloutRun) { run.Status.Rehearsal.IntervalSeconds = 60 })

@@ -9,17 +9,21 @@ import (
 
 // Fix says which of the known names was probably meant, or lists them all when none is close.
 func Fix(name string, known []string) string {
-	known = slices.Sorted(slices.Values(known))
+	if best := Closest(name, known); best != "" {
+		return fmt.Sprintf("did you mean %q?", best)
+	}
+	return "use one of " + strings.Join(slices.Sorted(slices.Values(known)), ", ")
+}
+
+// Closest returns the known name that was probably meant, or an empty one.
+func Closest(name string, known []string) string {
 	best, bestDistance := "", max(2, len(name)/3)+1
-	for _, k := range known {
+	for _, k := range slices.Sorted(slices.Values(known)) {
 		if d := distance(strings.ToLower(name), strings.ToLower(k)); d < bestDistance {
 			best, bestDistance = k, d
 		}
 	}
-	if best != "" {
-		return fmt.Sprintf("did you mean %q?", best)
-	}
-	return "use one of " + strings.Join(known, ", ")
+	return best
 }
 
 // distance is the Levenshtein distance between two strings, in bytes.

@@ -40,12 +40,12 @@ func checkReceivers(ctx context.Context, guard egress.Guard, spec config.AlertCh
 	switch {
 	case spec.Alertmanager != nil:
 		for i, address := range spec.Alertmanager.URLs {
-			errs = append(errs, checkDestination(ctx, guard, specPath.Child("alertmanager", "urls").Index(i), address)...)
+			errs = append(errs, checkDestination(ctx, guard, "alerts", specPath.Child("alertmanager", "urls").Index(i), address)...)
 		}
 	case spec.PagerDuty != nil && spec.PagerDuty.URL != "":
-		return checkDestination(ctx, guard, specPath.Child("pagerDuty", "url"), spec.PagerDuty.URL)
+		return checkDestination(ctx, guard, "alerts", specPath.Child("pagerDuty", "url"), spec.PagerDuty.URL)
 	case spec.Webhook != nil && spec.Webhook.URL != "":
-		return checkDestination(ctx, guard, specPath.Child("webhook", "url"), spec.Webhook.URL)
+		return checkDestination(ctx, guard, "alerts", specPath.Child("webhook", "url"), spec.Webhook.URL)
 	}
 	return errs
 }

@@ -13,7 +13,7 @@ import (
 func checkStores(ctx context.Context, guard egress.Guard, analysis config.Analysis) (errs field.ErrorList) {
 	for i, q := range analysis.JSONQueries {
 		address := queryvar.ExpandRequest(q.URL, func(string) string { return "x" })
-		errs = append(errs, checkDestination(ctx, guard, specPath.Child("analysis", "jsonQueries").Index(i).Child("url"), address)...)
+		errs = append(errs, checkDestination(ctx, guard, "queries", specPath.Child("analysis", "jsonQueries").Index(i).Child("url"), address)...)
 	}
 	return errs
 }

@@ -62,7 +62,7 @@ func (w *Webhooks) validatePolicy(ctx context.Context, req admission.Request) ad
 	}
 	for i, hook := range policy.Spec.Hooks {
 		if hook.HTTP != nil {
-			errs = append(errs, checkDestination(ctx, w.Destinations.Hooks.For(req.Namespace), specPath.Child("hooks").Index(i).Child("http", "url"), hook.HTTP.URL)...)
+			errs = append(errs, checkDestination(ctx, w.Destinations.Hooks.For(req.Namespace), "hooks", specPath.Child("hooks").Index(i).Child("http", "url"), hook.HTTP.URL)...)
 		}
 	}
 	errs = append(errs, checkStores(ctx, w.Destinations.Queries.For(req.Namespace), policy.Spec.Analysis)...)
@@ -116,15 +116,15 @@ func (w *Webhooks) validateSource(ctx context.Context, req admission.Request) ad
 		return invalid(req, errs)
 	}
 	if s.Spec.Address != "" {
-		errs = checkDestination(ctx, w.Destinations.Metrics, specPath.Child("address"), s.Spec.Address)
+		errs = checkDestination(ctx, w.Destinations.Metrics, "metrics", specPath.Child("address"), s.Spec.Address)
 	}
 	for i, target := range s.Spec.Targets {
 		if target.URL != "" {
-			errs = append(errs, checkDestination(ctx, w.Destinations.Metrics, specPath.Child("targets").Index(i).Child("url"), target.URL)...)
+			errs = append(errs, checkDestination(ctx, w.Destinations.Metrics, "metrics", specPath.Child("targets").Index(i).Child("url"), target.URL)...)
 		}
 	}
 	if oauth := s.Spec.Auth.OAuth2; oauth != nil {
-		errs = append(errs, checkDestination(ctx, w.Destinations.Metrics, specPath.Child("auth", "oauth2", "tokenURL"), oauth.TokenURL)...)
+		errs = append(errs, checkDestination(ctx, w.Destinations.Metrics, "metrics", specPath.Child("auth", "oauth2", "tokenURL"), oauth.TokenURL)...)
 	}
 	var needs []neededRight
 	for _, name := range source.SecretNames(s.Spec.Auth) {
@@ -133,10 +133,10 @@ func (w *Webhooks) validateSource(ctx context.Context, req admission.Request) ad
 	return w.admitWithRights(ctx, req, errs, needs)
 }
 
-// checkDestination never repeats the address, which may contain a token.
-func checkDestination(ctx context.Context, guard egress.Guard, path *field.Path, address string) field.ErrorList {
+// checkDestination never repeats the address, which may contain a token. list is the key of the chart's destinations that would allow it.
+func checkDestination(ctx context.Context, guard egress.Guard, list string, path *field.Path, address string) field.ErrorList {
 	if err := guard.CheckURL(ctx, address); err != nil {
-		return field.ErrorList{field.Forbidden(path, err.Error()+": give another address, or ask the administrator to allow this one")}
+		return field.ErrorList{field.Forbidden(path, err.Error()+": give another address, or ask the administrator to list this one in destinations."+list)}
 	}
 	return nil
 }

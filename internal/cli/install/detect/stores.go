@@ -29,16 +29,16 @@ type Store struct {
 	problem error
 }
 
-// String leaves out the address's parameters, which may contain a key.
-func (s Store) String() string {
+// Finding says what asking it has shown. It leaves out the address's parameters, which may contain a key.
+func (s Store) Finding() string {
 	address, _, _ := strings.Cut(s.address, "?")
 	switch {
 	case s.problem != nil:
-		return fmt.Sprintf("%s at %s, which could not be asked for its series: %v", s.kind, address, s.problem)
+		return fmt.Sprintf("Could not ask %s at %s for its series: %v", s.kind, address, s.problem)
 	case len(s.presets) == 0:
-		return fmt.Sprintf("%s at %s, with no series that a preset reads", s.kind, address)
+		return fmt.Sprintf("Found %s at %s, with no series that a preset reads", s.kind, address)
 	}
-	return fmt.Sprintf("%s at %s, with series for %s", s.kind, address, strings.Join(s.presets, " and "))
+	return fmt.Sprintf("Found %s at %s, with series for %s", s.kind, address, strings.Join(s.presets, " and "))
 }
 
 // A server is what a container runs.
